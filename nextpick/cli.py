@@ -1,0 +1,35 @@
+"""The root of the command line. A command's module is imported only when it is used."""
+
+import pkgutil
+from typing import Any
+
+import click
+
+from nextpick.errors import UserError
+
+COMMANDS = {
+    "demo": "nextpick_trainer.demo:demo",
+    "import": "nextpick_trainer.importing.command:import_files",
+    "train": "nextpick_trainer.command:train",
+    "serve": "nextpick_service.command:serve",
+}
+
+
+class Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Root)
+@click.version_option(package_name="nextpick")
+def main() -> None:
+    """A self-hosted recommendation service for shops."""

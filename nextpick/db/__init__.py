@@ -1,0 +1,1 @@
+"""Tables and queries. SQL is the truth; every cache can be lost."""

@@ -1,0 +1,149 @@
+"""The connection to SQLite or PostgreSQL, and the one way to write to it."""
+
+import contextlib
+import dataclasses
+import enum
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import orjson
+import sqlalchemy as sa
+
+from nextpick.db import tables
+from nextpick.db.schema import upgrade
+from nextpick.errors import UserError
+from nextpick.records import Rules
+from nextpick.settings import Settings
+
+CONNECT_SECONDS = 3
+
+
+class Change(enum.StrEnum):
+    """The kinds of entry in the change feed."""
+
+    EVENTS = "events"  # {"first": id, "last": id}
+    ITEMS = "items"  # the items whose revision is this one; `catalog_closed` may have changed
+    USERS = "users"  # the users whose revision is this one
+    VISITORS = "visitors"  # {"keys": [hex], "items": [id]}: histories rewritten, items to recount
+    RESET = "reset"  # anything may have changed
+
+
+@dataclasses.dataclass
+class Head:
+    store_id: str
+    secret: bytes = dataclasses.field(repr=False)
+    revision: int
+    last_event: int
+    clock: float
+    catalog_closed: bool
+    rules: Rules
+
+    def visitor_key(self, kind: Literal["user", "session"], visitor_id: str) -> bytes:
+        """Stands for a visitor wherever their id must not be kept."""
+        text = f"{kind}:{visitor_id}".encode()
+        return hashlib.blake2b(text, key=self.secret, digest_size=16).digest()
+
+
+def read_head(connection: sa.Connection, lock: bool = False) -> Head:
+    query = tables.head.select()
+    row = connection.execute(query.with_for_update() if lock else query).one()._asdict()
+    return Head(**row | {"rules": Rules(**orjson.loads(row["rules"]))})
+
+
+class Write:
+    """A transaction that holds the head. Changes to `head` are saved with it."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.head = read_head(connection, lock=True)
+
+    def record(self, kind: Change, **payload: Any) -> int:
+        """Extend the change feed; returns the new revision."""
+        self.head.revision += 1
+        entry = {"revision": self.head.revision, "kind": kind.value, "written_at": time.time()}
+        entry["payload"] = orjson.dumps(payload).decode()
+        self.connection.execute(tables.changes.insert(), entry)
+        return self.head.revision
+
+    def reserve_events(self, count: int, newest: float) -> int:
+        """Announce `count` events that this transaction inserts; returns the first of their ids."""
+        first = self.head.last_event + 1
+        self.head.last_event += count
+        self.head.clock = max(self.head.clock, newest)
+        self.record(Change.EVENTS, first=first, last=self.head.last_event)
+        return first
+
+    def save_head(self) -> None:
+        row = vars(self.head) | {"rules": orjson.dumps(self.head.rules).decode()}
+        self.connection.execute(tables.head.update(), row)
+
+
+class Database:
+    def __init__(self, settings: Settings, lock_seconds: float = 60) -> None:
+        """Connect, and bring the schema up to date."""
+        self.engine = _engine(settings, lock_seconds)
+        self.is_sqlite = self.engine.dialect.name == "sqlite"
+        try:
+            upgrade(self.engine)
+        except sa.exc.DatabaseError as error:
+            raise UserError(f"cannot open the database {self.engine.url}: {error.orig}") from None
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """One consistent snapshot."""
+        with self.engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Write]:
+        """Durable when the block ends. Other writers wait meanwhile, so keep it short."""
+        with self.engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            write = Write(connection)
+            yield write
+            write.save_head()
+
+    def head(self) -> Head:
+        with self.read() as connection:
+            return read_head(connection)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _engine(settings: Settings, lock_seconds: float) -> sa.Engine:
+    if settings.database_url is None:
+        settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        url = sa.URL.create("sqlite", database=str(settings.home / "nextpick.db"))
+    else:
+        try:
+            url = sa.make_url(settings.database_url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise UserError("NEXTPICK_DATABASE_URL is not a database URL") from None
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        options = f"-c lock_timeout={int(lock_seconds * 1000)}"
+        return sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": CONNECT_SECONDS, "options": options},
+            hide_parameters=True,
+        )
+    if url.get_backend_name() != "sqlite":
+        raise UserError("NEXTPICK_DATABASE_URL must start with postgresql:// or sqlite:///")
+    # With no isolation level the driver leaves BEGIN to us.
+    arguments = {"timeout": lock_seconds, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")
+
+    return engine

@@ -1,0 +1,92 @@
+"""The schema. A test holds it equal to the migrations."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# SQLite keeps rows in key order only for a key declared as INTEGER.
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _index_where_set(name: str, column: sa.Column, unique: bool = False) -> sa.Index:
+    is_set = column.is_not(None)
+    return sa.Index(name, column, unique=unique, sqlite_where=is_set, postgresql_where=is_set)
+
+
+# One row. Every writer locks it first, so event ids and revisions follow the order of commits.
+head = sa.Table(
+    "head",
+    metadata,
+    sa.Column("store_id", sa.Text, primary_key=True),
+    sa.Column("secret", sa.LargeBinary, nullable=False),  # keys the hashes of visitor ids
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("last_event", sa.BigInteger, nullable=False),
+    sa.Column("clock", sa.Double, nullable=False),  # the time of the newest accepted event
+    sa.Column("catalog_closed", sa.Boolean, nullable=False),  # an items file was imported
+    sa.Column("rules", sa.Text, nullable=False),  # records.Rules as JSON
+)
+
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("revision", Serial, primary_key=True, autoincrement=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("payload", sa.Text, nullable=False),  # JSON; never a visitor's id
+    sa.Column("written_at", sa.Double, nullable=False),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", Serial, primary_key=True, autoincrement=False),
+    sa.Column("user_id", sa.Text),
+    sa.Column("session_id", sa.Text),
+    sa.Column("item_id", sa.Text, nullable=False),
+    sa.Column("behavior", sa.Text, nullable=False),
+    sa.Column("timestamp", sa.Double, nullable=False),
+    sa.Column("event_id", sa.Text),
+    sa.Column("order_id", sa.Text),
+    sa.Column("rating", sa.Double),
+    sa.Column("value", sa.Double),
+    sa.Column("recommendation_id", sa.Text),
+)
+_index_where_set("events_by_user", events.c.user_id)
+_index_where_set("events_by_session", events.c.session_id)
+_index_where_set("events_by_event_id", events.c.event_id, unique=True)
+
+# Every item of an event has a row too, with `listed` false and revision 0.
+items = sa.Table(
+    "items",
+    metadata,
+    sa.Column("item_id", sa.Text, primary_key=True),
+    sa.Column("listed", sa.Boolean, nullable=False),
+    sa.Column("available", sa.Boolean, nullable=False),
+    sa.Column("group_id", sa.Text),
+    sa.Column("attributes", sa.Text, nullable=False),  # a JSON object
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+)
+
+users = sa.Table(
+    "users",
+    metadata,
+    sa.Column("user_id", sa.Text, primary_key=True),
+    sa.Column("attributes", sa.Text, nullable=False),  # a JSON object
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+)
+
+# What stays of an erased visitor, so that an old export cannot bring their events back.
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    sa.Column("visitor_key", sa.LargeBinary, primary_key=True),
+    sa.Column("erased_at", sa.Double, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+)
+
+# Files with no times, known by their checksum.
+imported_files = sa.Table(
+    "imported_files",
+    metadata,
+    sa.Column("checksum", sa.Text, primary_key=True),
+    sa.Column("first_timestamp", sa.Double, nullable=False),  # given to the file's first row
+)

@@ -1,0 +1,1 @@
+"""One request to one list. Knows no HTTP, SQL or Redis."""

@@ -1,0 +1,66 @@
+"""A request for a list, and its answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from nextpick.errors import UserError
+
+Scenario = Literal["for_you", "similar", "bought_together", "trending", "buy_again", "up_next"]
+Strategy = Literal["personal", "session", "similar", "trending"]
+Filter = Mapping[str, Any]
+
+
+class InvalidQuery(UserError):
+    """A request that is well formed, but makes no sense for this catalogue."""
+
+
+class Rerank(NamedTuple):
+    strength: float = 0.1
+    alpha: float = 0.5
+    decay: float = 0.05
+    novelty: float = 0.0
+
+
+class Boost(NamedTuple):
+    filter: Filter
+    weight: float  # multiplies the odds of the items that match; below 1 it buries them
+
+
+@dataclass(slots=True)
+class Query:
+    count: int = 10
+    scenario: Scenario = "for_you"
+    item_ids: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    served: Sequence[int] = ()  # `item_hash` of each item on the earlier pages
+    only: Sequence[str] | None = None
+    repeats: bool | None = None  # None follows the shop's rules
+    filter: Filter | None = None
+    boost: Sequence[Boost] = ()
+    cap: Mapping[str, int] | None = None  # attribute -> most items with one value of it
+    rerank: Rerank = field(default_factory=Rerank)
+    explain: bool = False
+
+
+class Explanation(NamedTuple):
+    sources: list[str]
+    parts: dict[str, float]
+    because_of: str | None  # the item of the visitor's history that is behind this one
+
+
+class Ranked(NamedTuple):
+    strategy: Strategy
+    item_ids: list[str]
+    scores: list[float]
+    reasons: list[str]
+    more: bool  # whether another page would hold anything
+    explanations: list[Explanation] | None = None
+
+
+class Trace(NamedTuple):
+    """What became of one item in one request."""
+
+    stage: str
+    detail: str
+    position: int | None = None  # from 1, if it is in the list

@@ -1,0 +1,1 @@
+"""Import, training, evaluation and publishing."""

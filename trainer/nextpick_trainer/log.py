@@ -1,0 +1,75 @@
+"""A shop's log as arrays: what every model learns from."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The attribute values of items or of users. Numbers are binned."""
+
+    matrix: sparse.csr_array  # [owners, tokens], ones; there may be no tokens
+    attribute: np.ndarray  # [tokens]: index into `names`
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Log:
+    """Events of interest, ordered by visitor, then time, then arrival.
+
+    A visitor is a user or an unowned session; a row is an item or a group of variants.
+    Either may have no events.
+    """
+
+    visitor: np.ndarray  # [events] int32
+    row: np.ndarray  # [events] int32
+    behavior: np.ndarray  # [events] int8: index into `behaviors`
+    time: np.ndarray  # [events] float64
+    rating: np.ndarray  # [events] float32, NaN where there is none
+    order: np.ndarray  # [events] int32, -1 where there is none
+    arrival: np.ndarray  # [events] int64: the stored event's id
+    behaviors: tuple[str, ...]  # the target comes first
+    row_tokens: Tokens
+    visitor_tokens: Tokens
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    @property
+    def row_count(self) -> int:
+        return self.row_tokens.matrix.shape[0]
+
+    @property
+    def visitor_count(self) -> int:
+        return self.visitor_tokens.matrix.shape[0]
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Visitor v's events are `starts[v]:starts[v + 1]`."""
+        return np.searchsorted(self.visitor, np.arange(self.visitor_count + 1))
+
+    @functools.cached_property
+    def by_time(self) -> np.ndarray:
+        """The events' positions in the order in which they happened."""
+        return np.lexsort((self.arrival, self.time))
+
+    def is_first(self, among: np.ndarray | None = None) -> np.ndarray:
+        """Marks a visitor's first event on each row, counting only the events in `among`."""
+        positions = np.arange(len(self)) if among is None else np.flatnonzero(among)
+        pairs = self.visitor[positions].astype(np.int64) * self.row_count + self.row[positions]
+        first = np.zeros(len(self), bool)
+        first[positions[np.unique(pairs, return_index=True)[1]]] = True
+        return first
+
+    def select(self, keep: np.ndarray) -> "Log":
+        """The events marked in `keep`, with the same numbering of visitors and rows."""
+        columns = {
+            field.name: value[keep]
+            for field in dataclasses.fields(self)
+            if isinstance(value := getattr(self, field.name), np.ndarray)
+        }
+        return dataclasses.replace(self, **columns)
