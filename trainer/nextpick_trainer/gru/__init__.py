@@ -1,0 +1,1 @@
+"""The recurrent next-item model."""

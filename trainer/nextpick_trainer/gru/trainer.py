@@ -1,0 +1,147 @@
+"""Fitting the GRU, with early stopping on held-out events."""
+
+import copy
+import math
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from nextpick.device import training_precision
+from nextpick.errors import UserError
+from nextpick_trainer.gru.config import GruConfig
+from nextpick_trainer.gru.loss import met_among, next_item_loss
+from nextpick_trainer.gru.model import NextItemModel
+from nextpick_trainer.gru.windows import Batch, Windows, rating_scale
+from nextpick_trainer.log import Log
+
+VALIDATION_EVENTS = 6_000
+VALIDATION_RIVALS = 20_000
+# A step updates every row, so batches grow with the catalogue to keep an epoch linear.
+ROWS_PER_BATCH_EVENT = 40
+AVERAGING_EVERY = 4
+AVERAGING_EPOCHS = 2.0
+REFIT_SHARE = 0.3
+
+
+class GruTrainer:
+    def __init__(self, log: Log, config: GruConfig, device: torch.device, seed: int) -> None:
+        self.config, self.device = config, device
+        self.rng = np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        self.ratings = rating_scale(log)
+        dropout = default_dropout(log) if config.dropout is None else config.dropout
+        self.learner = NextItemModel(log, config, dropout).to(device)
+        # A running mean of the learner's weights: steadier, and better, than any one step's.
+        self.model = copy.deepcopy(self.learner).eval().requires_grad_(False)
+        self.optimizer = torch.optim.AdamW(
+            self.learner.parameters(),
+            config.learning_rate,
+            betas=(0.9, 0.98),
+            weight_decay=config.weight_decay,
+            fused=True,
+        )
+        self.batch_events = max(config.batch_events, log.row_count // ROWS_PER_BATCH_EVENT)
+        self.steps = 0
+        self.best_epoch = 0
+
+    def fit(self, log: Log, held_out: np.ndarray, deadline: float) -> None:
+        """Learn from the events not marked in `held_out`, until those stop gaining."""
+        windows = Windows(log.select(~held_out), self.ratings)
+        checks = self._validation_batches(Windows(log, self.ratings, held_out))
+        rivals = np.sort(self.rng.permutation(log.row_count)[:VALIDATION_RIVALS])
+        best, kept = -math.inf, None
+        progress = tqdm(range(1, self.config.epochs + 1), "GRU", unit="epoch", disable=None)
+        for epoch in progress:
+            self._epoch(windows, deadline)
+            gain = self._gain(checks, torch.from_numpy(rivals).to(self.device)) if checks else epoch
+            progress.set_postfix(validation=f"{gain:.4f}")
+            if gain > best:
+                best, kept, self.best_epoch = gain, copy.deepcopy(self.model.state_dict()), epoch
+            if epoch - self.best_epoch >= self.config.patience or time.monotonic() > deadline:
+                break
+        progress.close()
+        if kept is not None:
+            self.model.load_state_dict(kept)
+            self.learner.load_state_dict(kept)
+
+    def refit(self, log: Log, deadline: float) -> None:
+        """Bring the model up to date on the whole log."""
+        windows = Windows(log, self.ratings)
+        epochs = max(2, round(self.best_epoch * REFIT_SHARE))
+        for _ in tqdm(range(epochs), "GRU on all events", unit="epoch", disable=None):
+            if time.monotonic() < deadline:
+                self._epoch(windows, deadline)
+
+    def _epoch(self, windows: Windows, deadline: float) -> None:
+        log, precision = windows.log, training_precision(self.device)
+        odds = np.sqrt(np.bincount(log.row, minlength=log.row_count) + 0.5)
+        chances = odds / odds.sum()
+        ladder = np.cumsum(chances)
+        horizon = AVERAGING_EPOCHS * len(log) / self.batch_events
+        for batch in windows.batches(self.batch_events, self.rng, self.device):
+            if time.monotonic() > deadline:
+                break
+            if not batch.wanted.any():
+                continue
+            sample, log_weights = self._negatives(chances, ladder)
+            loss = next_item_loss(
+                self.learner, batch, sample, log_weights, self.config.lookahead, precision
+            )
+            self.optimizer.zero_grad()
+            (loss / self.batch_events).backward()
+            self.optimizer.step()
+            self.steps += 1
+            if self.steps % AVERAGING_EVERY == 1:
+                self._average(min(1.0, AVERAGING_EVERY / min(horizon, self.steps / 5)))
+        if not all(weights.isfinite().all() for weights in self.model.parameters()):
+            raise UserError("the GRU diverged (NaN); lower gru.learning_rate in the config")
+
+    def _negatives(self, chances: np.ndarray, ladder: np.ndarray) -> tuple[Tensor, Tensor]:
+        draws = self.config.negatives
+        if len(chances) <= 2 * draws:
+            rows, weights = np.arange(len(chances)), np.ones(len(chances))
+        else:
+            # Evenly spaced draws cover the catalogue with less noise than independent ones.
+            spots = (np.arange(draws) + self.rng.random(draws)) / draws
+            drawn = np.searchsorted(ladder, spots).clip(max=len(chances) - 1)
+            rows, counts = np.unique(drawn, return_counts=True)
+            weights = counts / (draws * chances[rows])
+        log_weights = torch.from_numpy(np.log(weights, dtype=np.float32))
+        return torch.from_numpy(rows).to(self.device), log_weights.to(self.device)
+
+    @torch.no_grad()
+    def _average(self, share: float) -> None:
+        for mean, latest in zip(self.model.parameters(), self.learner.parameters(), strict=True):
+            mean.lerp_(latest, share)
+
+    def _validation_batches(self, windows: Windows) -> list[Batch]:
+        chosen, events = [], 0
+        for batch in windows.batches(self.config.batch_events, self.rng, self.device):
+            if wanted := int(batch.wanted.sum()):
+                chosen.append(batch)
+                events += wanted
+            if events >= VALIDATION_EVENTS:
+                break
+        return chosen
+
+    @torch.no_grad()
+    def _gain(self, batches: list[Batch], rivals: Tensor) -> float:
+        """NDCG with no cut-off: it ranks models as NDCG@10 does, with less noise."""
+        vectors, gains = self.model.item_vectors(rivals), []
+        for batch in batches:
+            items = self.model.item_vectors(batch.row.flatten()).unflatten(0, batch.row.shape)
+            queries = self.model(batch, items)[:, :-1][batch.wanted]
+            scores = queries @ vectors.T
+            scores.view(-1).index_fill_(0, met_among(batch, rivals), -math.inf)
+            own = (queries * items[batch.wanted]).sum(1, keepdim=True)
+            gains.append(1 / torch.log2(scores.ge_(own).sum(1) + 2))
+        return float(torch.cat(gains).mean())
+
+
+def default_dropout(log: Log) -> float:
+    """The fewer events there are for each item, the more the model must be held back."""
+    events_per_row = len(log) / max(len(np.unique(log.row)), 1)
+    return float(np.interp(math.log10(max(events_per_row, 1)), [1.2, 2.5], [0.5, 0.15]))
