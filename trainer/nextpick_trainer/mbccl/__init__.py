@@ -1,0 +1,1 @@
+"""MBCCL: multi-behavior collaborative contrastive learning. Equation numbers are the paper's."""
