@@ -245,10 +245,10 @@ class S3(Server):
         return [self.program, *flags.split(), *(f"-{n}={port}" for n, port in self.ports.items())]
 
     def answers(self) -> bool:
-        """Whether the volumes take a write; the filer makes the bucket on the way."""
-        filer = f"http://{HOST}:{self.ports['filer.port']}"
-        return is_up(f"{self.environment['AWS_ENDPOINT_URL']}/healthz") and is_up(
-            f"{filer}/buckets/nextpick/probe", "PUT", content=bytes(4096)
+        """The first write makes the bucket; the next is refused during a warm-up of 15 s."""
+        probe = f"http://{HOST}:{self.ports['filer.port']}/buckets/nextpick/probe"
+        return is_up(f"{self.environment['AWS_ENDPOINT_URL']}/healthz") and all(
+            is_up(probe, "PUT", content=bytes(4096)) for _ in range(2)
         )
 
     def fresh_url(self) -> str:

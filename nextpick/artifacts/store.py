@@ -1,0 +1,184 @@
+"""Publishing, promoting and pruning versions.
+
+versions/<version>/...            immutable files
+versions/<version>/manifest.json  written last and removed first: without it, no version
+live.json                         the versions made live, in order; the last one is live
+training.json                     how the last training ended
+"""
+
+import contextlib
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from nextpick.artifacts.blobs import Blobs, StoreUnavailable
+from nextpick.artifacts.cache import Cache
+from nextpick.artifacts.manifest import (
+    MANIFEST,
+    PLAIN_NAME,
+    DamagedVersion,
+    File,
+    Manifest,
+    UnknownVersion,
+)
+from nextpick.errors import UserError
+from nextpick.records import HOUR
+from nextpick.settings import Settings
+
+KEPT_VERSIONS = 5
+HISTORY_LENGTH = 50
+ABANDONED_AFTER = HOUR  # until then, files without a manifest may be an upload in progress
+STAMP = "%Y%m%d-%H%M%S"
+
+
+class Artifacts:
+    """Any method may raise `StoreUnavailable`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._blobs = Blobs(settings)
+        self._cache = Cache(settings.home)
+
+    def publish(self, folder: Path, about: dict[str, Any]) -> str:
+        """Store the files of a flat folder as a new version, which is not live yet."""
+        paths = sorted(folder.iterdir())
+        for path in paths:
+            if not path.is_file() or not PLAIN_NAME.fullmatch(path.name) or path.name == MANIFEST:
+                raise ValueError(f"a version cannot hold {path.name!r}")
+        now = datetime.now(UTC)
+        version = f"{now.strftime(STAMP)}-{secrets.token_hex(3)}"
+        files = {path.name: File.of(path) for path in paths}
+        manifest = Manifest(version, now.timestamp(), about, files).to_json()
+        for path in paths:
+            self._blobs.write(f"versions/{version}/{path.name}", path)
+        self._blobs.write(f"versions/{version}/{MANIFEST}", manifest)
+        return version
+
+    def manifest(self, version: str) -> Manifest:
+        if not PLAIN_NAME.fullmatch(version):
+            raise UnknownVersion(repr(version[:200]))
+        if (text := self._blobs.read(f"versions/{version}/{MANIFEST}")) is None:
+            raise UnknownVersion(version)
+        return Manifest.from_json(version, text)
+
+    def versions(self) -> list[Manifest]:
+        """Oldest first; without those that are half-written or have an unreadable manifest."""
+        found = []
+        for version in self._blobs.subfolders("versions"):
+            with contextlib.suppress(DamagedVersion):
+                found.append(self.manifest(version))
+        return sorted(found, key=lambda manifest: manifest.created_at)
+
+    def fetch(self, version: str) -> Path:
+        """A local folder of the version's files, verified and safe to map."""
+        manifest = self.manifest(version)
+        if self._blobs.folder is None:
+            self.forget_pruned()
+            return self._cache.get(manifest, lambda into: self._download(manifest, into))
+        folder = self._blobs.folder / "versions" / version
+        manifest.verify(folder)
+        return folder
+
+    def live(self) -> str | None:
+        history = self._history()
+        return history[-1] if history else None
+
+    def promote(self, version: str) -> None:
+        """Make a version live, unless it is damaged."""
+        self._verify_stored(version)
+        try:
+            earlier = [other for other in self._history() if other != version]
+        except UnreadablePointer:
+            earlier = []
+        self._write_history([*earlier, version])
+
+    def rollback(self) -> str:
+        """Make live the latest earlier live version that is still sound."""
+        history = self._history()[:-1]
+        while history:
+            try:
+                self._verify_stored(history[-1])
+            except DamagedVersion:
+                history.pop()
+            else:
+                self._write_history(history)
+                return history[-1]
+        raise UserError("no version that was live earlier is left; see `nextpick models list`")
+
+    def prune(
+        self,
+        keep: Collection[str] = (),
+        newest: int = KEPT_VERSIONS,
+        is_tainted: Callable[[Manifest], bool] = lambda _: False,
+    ) -> list[str]:
+        """Remove old versions, and return their names.
+
+        The live version and those in `keep` always stay. So do the `newest` and the one that a
+        rollback would choose, unless they are tainted.
+        """
+        versions = self.versions()
+        history = self._history()
+        clean = [manifest.version for manifest in versions if not is_tainted(manifest)]
+        earlier = [version for version in history[:-1] if version in clean]
+        kept = {*keep, *history[-1:], *earlier[-1:], *clean[::-1][:newest]}
+        whole = {manifest.version for manifest in versions}
+        cutoff = datetime.fromtimestamp(time.time() - ABANDONED_AFTER, UTC).strftime(STAMP)
+        removed = []
+        for version in self._blobs.subfolders("versions"):
+            due = version in whole or version < cutoff
+            # The pointer is read again, since a promotion may have come meanwhile.
+            if due and version not in kept and version != self.live():
+                self._blobs.remove(f"versions/{version}/{MANIFEST}")
+                self._blobs.remove_folder(f"versions/{version}")
+                removed.append(version)
+        self.forget_pruned()
+        return removed
+
+    def forget_pruned(self) -> None:
+        """Drop this machine's copies of versions that have left the store."""
+        for version in self._cache.versions():
+            if self._blobs.read(f"versions/{version}/{MANIFEST}") is None:
+                self._cache.discard(version)
+
+    def record_training(self, outcome: dict[str, Any]) -> None:
+        self._blobs.write("training.json", orjson.dumps(outcome))
+
+    def last_training(self) -> dict[str, Any] | None:
+        with contextlib.suppress(orjson.JSONDecodeError):  # the next training writes it anew
+            return orjson.loads(self._blobs.read("training.json") or b"null")
+        return None
+
+    def _download(self, manifest: Manifest, folder: Path) -> None:
+        for name in manifest.files:
+            self._blobs.download(f"versions/{manifest.version}/{name}", folder / name)
+
+    def _verify_stored(self, version: str) -> None:
+        """A sound local copy proves nothing about what other machines will download."""
+        if self._blobs.folder:
+            self.fetch(version)
+            return
+        manifest = self.manifest(version)
+        with tempfile.TemporaryDirectory(prefix="nextpick-") as scratch:
+            self._download(manifest, Path(scratch))
+            manifest.verify(Path(scratch))
+
+    def _history(self) -> list[str]:
+        text = self._blobs.read("live.json")
+        try:
+            return [] if text is None else [str(name) for name in orjson.loads(text)["history"]]
+        except (ValueError, KeyError, TypeError):
+            raise UnreadablePointer(
+                "the model store's live.json is damaged; `nextpick models promote` writes it anew"
+            ) from None
+
+    def _write_history(self, history: list[str]) -> None:
+        self._blobs.write("live.json", orjson.dumps({"history": history[-HISTORY_LENGTH:]}))
+
+
+class UnreadablePointer(StoreUnavailable):
+    """Which version is live is not known, so whatever serves keeps serving."""
