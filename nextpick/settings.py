@@ -10,12 +10,39 @@ DEVICES = ("auto", "cpu", "cuda")
 
 
 @dataclass(frozen=True)
+class Secret:
+    """A variable's text or, from NAME_FILE, the file that holds it."""
+
+    name: str
+    source: str | Path | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_environment(cls, name: str) -> "Secret":
+        text, path = os.environ.get(name), os.environ.get(f"{name}_FILE")
+        if text and path:
+            raise UserError(f"{name} and {name}_FILE are both set; keep one")
+        return cls(name, Path(path) if path else text or None)
+
+    def read(self) -> str | None:
+        if not isinstance(self.source, Path):
+            return self.source
+        try:
+            return self.source.read_text(encoding="utf-8").strip()
+        except (OSError, UnicodeError) as error:
+            raise UserError(f"cannot read {self.name}_FILE: {error}") from None
+
+
+@dataclass(frozen=True)
 class Settings:
     home: Path
     database_url: str | None = field(default=None, repr=False)
     redis_url: str | None = field(default=None, repr=False)
     artifacts_url: str | None = None
     device: str = "auto"
+    api_key: Secret = Secret("NEXTPICK_API_KEY")
+    storefront_key: Secret = Secret("NEXTPICK_STOREFRONT_KEY")
+    cache_mb: int = 256  # of visitors, in each worker
+    redis_visitors: int = 200_000
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -24,8 +51,19 @@ class Settings:
             raise UserError(f"NEXTPICK_DEVICE is {device!r}; use one of {', '.join(DEVICES)}")
         return cls(
             home=Path(os.environ.get("NEXTPICK_HOME") or "nextpick-data").expanduser().resolve(),
-            database_url=os.environ.get("NEXTPICK_DATABASE_URL") or None,
-            redis_url=os.environ.get("NEXTPICK_REDIS_URL") or None,
+            database_url=Secret.from_environment("NEXTPICK_DATABASE_URL").read(),
+            redis_url=Secret.from_environment("NEXTPICK_REDIS_URL").read(),
             artifacts_url=os.environ.get("NEXTPICK_ARTIFACTS_URL") or None,
             device=device,
+            api_key=Secret.from_environment(cls.api_key.name),
+            storefront_key=Secret.from_environment(cls.storefront_key.name),
+            cache_mb=_positive("NEXTPICK_CACHE_MB", cls.cache_mb),
+            redis_visitors=_positive("NEXTPICK_REDIS_VISITORS", cls.redis_visitors),
         )
+
+
+def _positive(name: str, default: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or int(text) == 0:
+        raise UserError(f"{name} is {text!r}; use a whole number above 0")
+    return int(text)

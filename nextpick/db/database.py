@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import enum
+import functools
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import orjson
@@ -17,7 +18,10 @@ from nextpick.errors import UserError
 from nextpick.records import Rules
 from nextpick.settings import Settings
 
-CONNECT_SECONDS = 3
+_READ_HEAD = tables.head.select()
+_LOCK_HEAD = _READ_HEAD.with_for_update()
+_SAVE_HEAD = tables.head.update()
+_ADD_CHANGE = tables.changes.insert()
 
 
 class Change(enum.StrEnum):
@@ -26,7 +30,9 @@ class Change(enum.StrEnum):
     EVENTS = "events"  # {"first": id, "last": id}
     ITEMS = "items"  # the items whose revision is this one; `catalog_closed` may have changed
     USERS = "users"  # the users whose revision is this one
-    VISITORS = "visitors"  # {"keys": [hex], "items": [id]}: histories rewritten, items to recount
+    # {"keys": [hex], "items": [id], "last": id}: rewritten histories, the items that lost events,
+    # and the last of those events
+    VISITORS = "visitors"
     RESET = "reset"  # anything may have changed
 
 
@@ -45,11 +51,25 @@ class Head:
         text = f"{kind}:{visitor_id}".encode()
         return hashlib.blake2b(text, key=self.secret, digest_size=16).digest()
 
+    def owner_key(self, user_id: str | None, session_id: str | None) -> bytes:
+        """The key of the one visitor whose event this is."""
+        if user_id is not None:
+            return self.visitor_key("user", user_id)
+        return self.visitor_key("session", session_id or "")
+
+
+def head_of(row: Sequence[Any]) -> Head:
+    store_id, secret, revision, last_event, clock, closed, rules = row
+    return Head(store_id, secret, revision, last_event, clock, bool(closed), _rules_of(rules))
+
+
+@functools.lru_cache(maxsize=1)
+def _rules_of(text: str) -> Rules:
+    return Rules(**orjson.loads(text))
+
 
 def read_head(connection: sa.Connection, lock: bool = False) -> Head:
-    query = tables.head.select()
-    row = connection.execute(query.with_for_update() if lock else query).one()._asdict()
-    return Head(**row | {"rules": Rules(**orjson.loads(row["rules"]))})
+    return head_of(connection.execute(_LOCK_HEAD if lock else _READ_HEAD).one())
 
 
 class Write:
@@ -64,7 +84,7 @@ class Write:
         self.head.revision += 1
         entry = {"revision": self.head.revision, "kind": kind.value, "written_at": time.time()}
         entry["payload"] = orjson.dumps(payload).decode()
-        self.connection.execute(tables.changes.insert(), entry)
+        self.connection.execute(_ADD_CHANGE, entry)
         return self.head.revision
 
     def reserve_events(self, count: int, newest: float) -> int:
@@ -77,13 +97,18 @@ class Write:
 
     def save_head(self) -> None:
         row = vars(self.head) | {"rules": orjson.dumps(self.head.rules).decode()}
-        self.connection.execute(tables.head.update(), row)
+        self.connection.execute(_SAVE_HEAD, row)
 
 
 class Database:
-    def __init__(self, settings: Settings, lock_seconds: float = 60) -> None:
-        """Connect, and bring the schema up to date."""
-        self.engine = _engine(settings, lock_seconds)
+    def __init__(
+        self, settings: Settings, lock_seconds: float = 60, answer_seconds: float | None = None
+    ) -> None:
+        """Connect, and bring the schema up to date.
+
+        With `answer_seconds`, a server that stays silent for that long counts as down.
+        """
+        self.engine = _engine(settings, lock_seconds, answer_seconds)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         try:
             upgrade(self.engine)
@@ -118,7 +143,7 @@ class Database:
         self.engine.dispose()
 
 
-def _engine(settings: Settings, lock_seconds: float) -> sa.Engine:
+def _engine(settings: Settings, lock_seconds: float, answer_seconds: float | None) -> sa.Engine:
     if settings.database_url is None:
         settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         url = sa.URL.create("sqlite", database=str(settings.home / "nextpick.db"))
@@ -128,12 +153,9 @@ def _engine(settings: Settings, lock_seconds: float) -> sa.Engine:
         except (sa.exc.ArgumentError, ValueError):
             raise UserError("NEXTPICK_DATABASE_URL is not a database URL") from None
     if url.get_backend_name() in ("postgresql", "postgres"):
-        options = f"-c lock_timeout={int(lock_seconds * 1000)}"
-        return sa.create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": CONNECT_SECONDS, "options": options},
-            hide_parameters=True,
-        )
+        from nextpick.db import postgres  # its driver is slow to import
+
+        return postgres.engine(url, lock_seconds, answer_seconds)
     if url.get_backend_name() != "sqlite":
         raise UserError("NEXTPICK_DATABASE_URL must start with postgresql:// or sqlite:///")
     # With no isolation level the driver leaves BEGIN to us.

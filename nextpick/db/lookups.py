@@ -1,0 +1,57 @@
+"""What is stored about one item or visitor."""
+
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+
+from nextpick.db import tables
+from nextpick.db.database import Database, read_head
+
+_events = tables.events.c
+
+
+def find_item(database: Database, item_id: str) -> dict[str, Any] | None:
+    with database.read() as connection:
+        query = tables.items.select().where(tables.items.c.item_id == item_id)
+        if (row := connection.execute(query).first()) is None:
+            return None
+        return {
+            "item_id": item_id,
+            "in_catalog": row.listed or not read_head(connection).catalog_closed,
+            "available": row.available,
+            "group_id": row.group_id,
+            "attributes": orjson.loads(row.attributes),
+        }
+
+
+def find_user(database: Database, user_id: str, after: int, count: int) -> dict[str, Any] | None:
+    with database.read() as connection:
+        users = tables.users.c
+        attributes = connection.scalar(sa.select(users.attributes).where(users.user_id == user_id))
+        page = _page(connection, _events.user_id == user_id, after, count)
+    if attributes is None and not page["events"] and not after:
+        return None
+    return {"user_id": user_id, "attributes": orjson.loads(attributes or "{}"), **page}
+
+
+def find_session(
+    database: Database, session_id: str, after: int, count: int
+) -> dict[str, Any] | None:
+    """Only the unowned events: the others are their users' alone."""
+    unowned = (_events.session_id == session_id) & _events.user_id.is_(None)
+    with database.read() as connection:
+        page = _page(connection, unowned, after, count)
+    return {"session_id": session_id, **page} if page["events"] or after else None
+
+
+def _page(
+    connection: sa.Connection, whose: sa.ColumnElement[bool], after: int, count: int
+) -> dict[str, Any]:
+    query = tables.events.select().where(whose, _events.id > after).order_by(_events.id)
+    rows = [dict(row) for row in connection.execute(query.limit(count + 1)).mappings()]
+    ids = [row.pop("id") for row in rows]
+    return {
+        "events": rows[:count],
+        "next_cursor": str(ids[count - 1]) if len(rows) > count else None,
+    }

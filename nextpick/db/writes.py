@@ -1,0 +1,111 @@
+"""Storing what is posted: events, items and users."""
+
+import enum
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from nextpick.db import tables
+from nextpick.db.database import Change, Database, Write
+from nextpick.events import PostedEvent
+from nextpick.records import Rules
+
+Row = dict[str, Any]
+UNLISTED_ITEM = {"listed": False, "available": True, "group_id": None, "attributes": "{}"}
+
+_VALUES = sa.bindparam("values", expanding=True)
+_HELD_IDS = sa.select(tables.events.c.event_id).where(tables.events.c.event_id.in_(_VALUES))
+_ERASED = sa.select(tables.erasures.c.visitor_key, tables.erasures.c.erased_at).where(
+    tables.erasures.c.visitor_key.in_(_VALUES)
+)
+_ADD_EVENTS = tables.events.insert()
+
+
+class Outcome(enum.Enum):
+    ACCEPTED = enum.auto()
+    DUPLICATE = enum.auto()
+    ERASED = enum.auto()  # it happened before its visitor was erased
+
+
+def add_events(write: Write, events: Sequence[PostedEvent]) -> list[Outcome]:
+    execute = write.connection.execute
+    named = [event.event_id for event in events if event.event_id is not None]
+    held = set(execute(_HELD_IDS, {"values": named}).scalars()) if named else set()
+    owners = [write.head.owner_key(event.user_id, event.session_id) for event in events]
+    erased_at = dict(execute(_ERASED, {"values": list(set(owners))}).all())
+    outcomes, fresh = [], []
+    for event, owner in zip(events, owners, strict=True):
+        if owner in erased_at and event.timestamp <= erased_at[owner]:
+            outcomes.append(Outcome.ERASED)
+        elif event.event_id is not None and event.event_id in held:
+            outcomes.append(Outcome.DUPLICATE)
+        else:
+            outcomes.append(Outcome.ACCEPTED)
+            held.add(event.event_id)
+            fresh.append(event)
+    if fresh:
+        first = write.reserve_events(len(fresh), max(event.timestamp for event in fresh))
+        execute(_ADD_EVENTS, [vars(event) | {"id": n} for n, event in enumerate(fresh, first)])
+        met = dict.fromkeys(event.item_id for event in fresh)
+        rows = [UNLISTED_ITEM | {"item_id": item_id, "revision": 0} for item_id in met]
+        insert(write, tables.items, rows, replace=False)
+    return outcomes
+
+
+def put_items(write: Write, patches: Sequence[Row]) -> None:
+    """Each patch has an `item_id`, and those of the other columns that are to change."""
+    _patch(write, tables.items, Change.ITEMS, UNLISTED_ITEM, patches)
+
+
+def put_users(write: Write, patches: Sequence[Row]) -> None:
+    _patch(write, tables.users, Change.USERS, {"attributes": "{}"}, patches)
+
+
+def store_rules(database: Database, rules: Rules) -> None:
+    """Make every program obey these rules from now on."""
+    with database.write() as write:
+        if write.head.rules != rules:
+            write.head.rules = rules
+            write.record(Change.RESET)
+
+
+def insert(write: Write, table: sa.Table, rows: Sequence[Row], replace: bool) -> None:
+    """Where a row's key is taken, replace the stored row or keep it."""
+    write.connection.execute(_insertion(write.connection.dialect.name, table, replace), rows)
+
+
+@functools.cache
+def _insertion(dialect: str, table: sa.Table, replace: bool) -> sa.Insert:
+    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    if not replace:
+        return statement.on_conflict_do_nothing()
+    new = {column.name: column for column in statement.excluded if not column.primary_key}
+    return statement.on_conflict_do_update(index_elements=table.primary_key, set_=new)
+
+
+def _patch(
+    write: Write, table: sa.Table, change: Change, blank: Row, patches: Sequence[Row]
+) -> None:
+    (key,) = table.primary_key
+    query = table.select().where(key.in_({patch[key.name] for patch in patches}))
+    stored = {row[key.name]: dict(row) for row in write.connection.execute(query).mappings()}
+    rows = dict(stored)
+    for patch in patches:
+        before = rows.get(patch[key.name], blank)
+        attributes = _merged(before["attributes"], patch.get("attributes") or {})
+        rows[patch[key.name]] = before | patch | {"attributes": attributes}
+    # A shop that posts its whole catalogue again gives the workers only what has changed.
+    if changed := [row for name, row in rows.items() if row != stored.get(name)]:
+        revision = write.record(change)
+        insert(write, table, [row | {"revision": revision} for row in changed], replace=True)
+
+
+def _merged(stored: str, patch: Mapping[str, Any]) -> str:
+    if not patch:
+        return stored
+    merged = orjson.loads(stored) | patch
+    return orjson.dumps({name: v for name, v in merged.items() if v is not None}).decode()

@@ -1,0 +1,75 @@
+"""The API keys. Each role may have several, so that one can be replaced without downtime."""
+
+import enum
+import hmac
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from nextpick.errors import UserError
+from nextpick.settings import Secret, Settings
+
+KEY_FILE = "api-key"
+
+
+class Role(enum.IntEnum):
+    """Each may do all that the earlier ones may."""
+
+    ANYONE = 0
+    STOREFRONT = 1
+    ADMIN = 2
+
+
+class Keys:
+    def __init__(self, settings: Settings) -> None:
+        admin, storefront = _admin_keys(settings), _listed(settings.storefront_key)
+        if set(admin) & set(storefront):
+            raise UserError("a storefront key must differ from every admin key")
+        self._roles = [(key.encode(), Role.ADMIN) for key in admin]
+        self._roles += [(key.encode(), Role.STOREFRONT) for key in storefront]
+
+    def role_of(self, offered: bytes) -> Role:
+        found = Role.ANYONE
+        for key, role in self._roles:
+            if hmac.compare_digest(offered, key):
+                found = role
+        return found
+
+
+def admin_key(settings: Settings) -> str:
+    """The first admin key. If none is set, one is generated and kept in the home."""
+    return _admin_keys(settings)[0]
+
+
+def _admin_keys(settings: Settings) -> list[str]:
+    if settings.api_key.source is not None:
+        return _listed(settings.api_key)
+    path = settings.home / KEY_FILE
+    if not path.exists():
+        _generate(path)
+    return _listed(Secret(settings.api_key.name, path))
+
+
+def _listed(secret: Secret) -> list[str]:
+    if (text := secret.read()) is None:
+        return []
+    keys = re.findall(r"[^,\s]+", text)
+    if not keys or not all(key.isascii() and key.isprintable() for key in keys):
+        where = secret.source if isinstance(secret.source, Path) else secret.name
+        raise UserError(f"{where} must hold keys of printable ASCII, separated by commas")
+    return keys
+
+
+def _generate(path: Path) -> None:
+    """Of several programs that start together one wins, and none sees a half-written key."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as file:  # mode 0600
+            print(secrets.token_hex(24), file=file, flush=True)
+            os.fsync(file.fileno())
+            path.hardlink_to(file.name)
+    except OSError as error:
+        if not path.exists():
+            raise UserError(f"cannot keep a generated key in {path}: {error}") from None
