@@ -12,6 +12,9 @@ COMMANDS = {
     "import": "nextpick_trainer.importing.command:import_files",
     "train": "nextpick_trainer.command:train",
     "serve": "nextpick_service.command:serve",
+    "models": "nextpick.artifacts.command:models",
+    "migrate": "nextpick.maintenance:migrate",
+    "backup": "nextpick.maintenance:backup",
 }
 
 

@@ -48,9 +48,13 @@ class Blobs:
                 self._store = LocalStore(self.folder)
 
     def read(self, name: str) -> bytes | None:
-        with self._reaching(), contextlib.suppress(FileNotFoundError):
-            return bytes(self._store.get(name).bytes())
-        return None
+        with self._reaching():
+            try:
+                return bytes(self._store.get(name).bytes())
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise OSError("there is no such bucket") from None
+                return None
 
     def download(self, name: str, target: Path) -> None:
         """Leaves no file if there is no such blob."""

@@ -53,11 +53,14 @@ class Artifacts:
         now = datetime.now(UTC)
         version = f"{now.strftime(STAMP)}-{secrets.token_hex(3)}"
         files = {path.name: File.of(path) for path in paths}
-        manifest = Manifest(version, now.timestamp(), about, files).to_json()
-        for path in paths:
-            self._blobs.write(f"versions/{version}/{path.name}", path)
-        self._blobs.write(f"versions/{version}/{MANIFEST}", manifest)
+        self.add(Manifest(version, now.timestamp(), about, files), folder)
         return version
+
+    def add(self, manifest: Manifest, folder: Path) -> None:
+        """Store a version that has a name already, such as one from another store."""
+        for name in manifest.files:
+            self._blobs.write(f"versions/{manifest.version}/{name}", folder / name)
+        self._blobs.write(f"versions/{manifest.version}/{MANIFEST}", manifest.to_json())
 
     def manifest(self, version: str) -> Manifest:
         if not PLAIN_NAME.fullmatch(version):

@@ -210,3 +210,8 @@ def test_s3_without_credentials_is_refused_at_once(on_s3, monkeypatch):
 def test_an_unknown_kind_of_store_is_refused(settings):
     with pytest.raises(UserError, match="a folder or s3://"):
         Artifacts(dataclasses.replace(settings, artifacts_url="ftp://models"))
+
+
+def test_a_mistyped_bucket_is_an_error_and_not_an_empty_store(on_s3):
+    with pytest.raises(StoreUnavailable, match="no such bucket"):
+        Artifacts(dataclasses.replace(on_s3, artifacts_url="s3://nextpik/models")).live()
