@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -30,7 +31,8 @@ def program(name: str, install: str) -> str:
     """The path of a program. Without it a test fails in CI, and skips elsewhere."""
     # Debian keeps PostgreSQL's server programs off the PATH.
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    if path := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), *debian])):
+    folders = [*os.get_exec_path(), str(Path(sys.executable).parent), *debian]
+    if path := shutil.which(name, path=os.pathsep.join(folders)):
         return path
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     return give_up(f"{name} is not installed: {install}")
