@@ -1,7 +1,13 @@
-"""How an event becomes a step of the GRU. Training and serving both follow this file."""
+"""The GRU, one event at a time. Training encodes its events by the same constants."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from nextpick.ranking.compiled import kernel
+
+# The columns of a history: float64, since float32 cannot hold a Unix time to the second.
+ITEM, BEHAVIOR, TIME, RATING = range(4)
 # Upper edges, in seconds, of the pauses that the GRU tells apart.
 PAUSE_EDGES = np.array([0.5, 10, 30, 90, 300, 1_800, 21_600, 129_600, 604_800, 2_592_000])
 # One more for longer pauses, and one for a visitor's first event.
@@ -10,9 +16,99 @@ RESTART = 64
 LONGEST_WINDOW = 2 * RESTART
 
 
+class Gru(NamedTuple):
+    behaviors: np.ndarray  # [behaviors, width]
+    pauses: np.ndarray  # [PAUSES, width]
+    rating: np.ndarray  # [1, width]
+    rating_scale: np.ndarray  # [1, 2]: mean and spread
+    user_tokens: np.ndarray  # [tokens, hidden]
+    from_input: np.ndarray  # [3 * hidden, width]: the reset, update and new gates, as in torch
+    from_state: np.ndarray  # [3 * hidden, hidden]
+    biases: np.ndarray  # [2, 3 * hidden]
+    head: np.ndarray  # [width, hidden]
+    head_extras: np.ndarray  # [2, width]: its bias, and the weight of the last item's shortcut
+
+
 def window_start(events: int) -> int:
     """Where the GRU starts reading a history.
 
     It moves only at fixed counts, so that a cached state and a replay read the same events.
     """
     return max(events // RESTART - 1, 0) * RESTART
+
+
+@kernel
+def _affine(matrix: np.ndarray, vector: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        total = np.float32(0)
+        for at in range(len(vector)):
+            total += matrix[row, at] * vector[at]
+        out[row] = total + bias[row]
+
+
+@kernel
+def _tanh(value: float) -> float:
+    """A continued fraction, within 1e-4: unlike the C library's, it is vectorised."""
+    f = np.float32
+    x = min(max(f(value), f(-4.97)), f(4.97))
+    s = x * x
+    return (
+        x
+        * (f(135135) + s * (f(17325) + s * (f(378) + s)))
+        / (f(135135) + s * (f(62370) + s * (f(3150) + s * f(28))))
+    )
+
+
+@kernel
+def advance(
+    gru: Gru,
+    vectors: np.ndarray,
+    new_vectors: np.ndarray,
+    row_of: np.ndarray,
+    history: np.ndarray,
+    first: int,
+    before: np.ndarray,
+) -> np.ndarray:
+    """Read `history[first:]`. A memory is the hidden state, then the query for the next item."""
+    width, hidden = gru.head.shape
+    half = np.float32(0.5)
+    memory, work = (
+        np.empty(hidden + width, np.float32),
+        np.zeros(6 * hidden + 2 * width, np.float32),
+    )
+    state, query = memory[:hidden], memory[hidden:]
+    heard, recalled = work[: 3 * hidden], work[3 * hidden : 6 * hidden]
+    item, signal = work[6 * hidden : 6 * hidden + width], work[6 * hidden + width :]
+    for at in range(hidden):
+        state[at] = before[at]
+    for step in range(first, len(history)):
+        row = row_of[int(history[step, ITEM])]
+        vector = vectors[row] if row < len(vectors) else new_vectors[row - len(vectors)]
+        energy = np.float32(0)
+        for at in range(width):
+            energy += vector[at] * vector[at]
+        scale = np.float32(1 / np.sqrt(energy / width + 1e-6))
+        pause = PAUSES - 1
+        if step:
+            pause = 0
+            for edge in PAUSE_EDGES:
+                pause += edge < history[step, TIME] - history[step - 1, TIME]
+        rating = (history[step, RATING] - gru.rating_scale[0, 0]) / gru.rating_scale[0, 1]
+        liking = np.float32(0 if np.isnan(rating) else min(max(rating, -3), 3))
+        behavior = int(history[step, BEHAVIOR])
+        for at in range(width):
+            item[at] = vector[at] * scale
+            context = gru.behaviors[behavior, at] + gru.pauses[pause, at]
+            signal[at] = item[at] + context + liking * gru.rating[0, at]
+        _affine(gru.from_input, signal, gru.biases[0], heard)
+        _affine(gru.from_state, state, gru.biases[1], recalled)
+        for at in range(2 * hidden):
+            heard[at] = half + half * _tanh(half * (heard[at] + recalled[at]))
+        update, proposed, echo = heard[hidden:], heard[2 * hidden :], recalled[2 * hidden :]
+        for at in range(hidden):
+            new = _tanh(proposed[at] + heard[at] * echo[at])
+            state[at] = new + update[at] * (state[at] - new)
+    _affine(gru.head, state, gru.head_extras[0], query)
+    for at in range(width):
+        query[at] += item[at] * gru.head_extras[1, at]
+    return memory

@@ -1,0 +1,58 @@
+"""From features to relevance: a weighted sum, plus a small network's correction."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpick.ranking.compiled import kernel
+from nextpick.ranking.feature_names import FEATURE_COUNT, FEATURES
+
+UNBOUNDED = 1e9
+
+
+class Blend(NamedTuple):
+    bounds: np.ndarray  # [2, features]: what training saw; beyond that a network only guesses
+    direct: np.ndarray  # [features]
+    first: np.ndarray  # [units, features]
+    first_bias: np.ndarray
+    second: np.ndarray  # [more units, units]
+    second_bias: np.ndarray
+    out: np.ndarray  # [more units]
+
+    @classmethod
+    def linear(cls, weights: dict[str, float]) -> "Blend":
+        direct = np.zeros(FEATURE_COUNT, np.float32)
+        direct[[FEATURES.index(name) for name in weights]] = list(weights.values())
+        bounds = np.repeat(np.array([[-UNBOUNDED], [UNBOUNDED]], np.float32), FEATURE_COUNT, 1)
+        matrix, vector = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
+        return cls(bounds, direct, matrix, vector, matrix, vector, vector)
+
+
+@kernel
+def _layer(weights: np.ndarray, bias: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    outputs = np.dot(weights, inputs)
+    for unit in range(len(outputs)):
+        values, shift = outputs[unit], bias[unit]
+        for place in range(len(values)):
+            values[place] = max(values[place] + shift, np.float32(0))
+    return outputs
+
+
+@kernel
+def relevance(blend: Blend, features: np.ndarray) -> np.ndarray:
+    """Log-odds up to a constant: [candidates]. Clips `features` to the bounds."""
+    scores = np.zeros(features.shape[1], np.float32)
+    for feature in range(len(features)):
+        values, weight = features[feature], blend.direct[feature]
+        low, high = blend.bounds[0, feature], blend.bounds[1, feature]
+        for place in range(len(values)):
+            values[place] = min(max(values[place], low), high)
+            scores[place] += weight * values[place]
+    if len(blend.out) and len(scores):
+        units = _layer(blend.first, blend.first_bias, features)
+        units = _layer(blend.second, blend.second_bias, units)
+        for unit in range(len(units)):
+            values, weight = units[unit], blend.out[unit]
+            for place in range(len(values)):
+                scores[place] += weight * values[place]
+    return scores

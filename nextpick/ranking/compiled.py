@@ -1,0 +1,54 @@
+"""Small compiled pieces that the stages of ranking share."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable)
+
+# An item's hash times this is below 1e-9: it settles ties alike in every process.
+TIE_BREAK = 1e-28
+
+
+def kernel(function: Function) -> Function:
+    """Compile to machine code, once per installation. Sums may be reordered for SIMD."""
+    options = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+    return numba.njit(cache=True, nogil=True, **options)(function)
+
+
+@kernel
+def rough_log2(value: float) -> float:
+    """Within 0.09 of log2, never falling, and vectorised: the float's own bits, rescaled."""
+    return np.float32(np.float32(value).view(np.int32)) * np.float32(2.0**-23) - np.float32(127)
+
+
+@kernel
+def best(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` highest scores, highest first."""
+    size = min(count, len(scores))
+    places, heap = np.empty(size, np.int32), np.empty(size)  # the lowest kept score is on top
+    for at in range(size):
+        places[at], heap[at] = -1, -np.inf
+    for at in range(len(scores) + size if size else 0):
+        # After the scores, `size` more turns move the top behind the shrinking heap.
+        if at < len(scores):
+            if scores[at] <= heap[0]:
+                continue
+            place, score = at, np.float64(scores[at])
+        else:
+            size -= 1
+            place, score = places[size], heap[size]
+            places[size] = places[0]
+        node = 0
+        while 2 * node + 1 < size:
+            child = 2 * node + 1
+            child += child + 1 < size and heap[child + 1] < heap[child]
+            if heap[child] >= score:
+                break
+            places[node], heap[node] = places[child], heap[child]
+            node = child
+        if size:
+            places[node], heap[node] = place, score
+    return places

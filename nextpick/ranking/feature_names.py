@@ -1,0 +1,30 @@
+"""The features that the blend reads, by the source that they come from."""
+
+from nextpick.ranking.trends import NAMES as TREND_NAMES
+
+LINKS = ("near_after", "near_before", "far_after", "far_before", "cosine")
+SPANS = ("last", "recent", "long")
+# Rarer behaviors than these are counted with the last.
+BEHAVIOR_SLOTS = 4
+
+GROUPS = {
+    "history": [
+        *("own_last", "own_recent", "own_1h", "own_1d", "own_7d", "own_count", "own_days"),
+        *(f"own_behavior{slot}_{span}" for slot in range(BEHAVIOR_SLOTS) for span in ("1d", "30d")),
+        *("own_idle", "own_due"),
+    ],
+    "trending": [*TREND_NAMES, "age"],
+    "attributes": [f"alike_{span}" for span in SPANS],
+    "neighbours": [f"{link}_{span}" for span in SPANS for link in LINKS],
+    "gru": ["gru", "gru_like_last", "gru_like_recent", "audience", "gru_confidence"],
+    "mbccl": ["mbccl", "mbccl_folded"],
+    # The same for every candidate of a list.
+    "context": ["events", "days", "visit_length", "away", "last_is_target", "mainstream"],
+}
+FEATURES = [name for names in GROUPS.values() for name in names]
+FEATURE_COUNT = len(FEATURES)
+
+
+def span_of(group: str) -> slice:
+    first = FEATURES.index(GROUPS[group][0])
+    return slice(first, first + len(GROUPS[group]))

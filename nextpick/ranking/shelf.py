@@ -1,0 +1,25 @@
+"""The catalogue as compiled code sees it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+NO_TOKEN = np.iinfo(np.uint16).max
+FREE = -1
+
+
+class Shelf(NamedTuple):
+    """Arrays by item number. A product is a group of variants, known by its leader's number."""
+
+    leader: np.ndarray
+    next_variant: np.ndarray  # a ring through the product's variants
+    row_of: np.ndarray  # the model's row; a new item's own number
+    hashes: np.ndarray
+    heat: np.ndarray  # see trends.py
+    tokens: np.ndarray  # [items, most], padded with NO_TOKEN
+    token_weights: np.ndarray
+    vectors: np.ndarray  # [rows, width]
+    new_vectors: np.ndarray  # [items - rows, width], built from attributes
+    # Scratch space: a kernel marks products or tokens here, and clears its marks before it ends.
+    marks: np.ndarray  # FREE
+    token_marks: np.ndarray  # [tokens, 3] zeros

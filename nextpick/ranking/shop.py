@@ -1,0 +1,313 @@
+"""The ranking function, and the live state that it reads.
+
+HTTP, batch export, evaluation and the blend's training all come through here.
+"""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from nextpick.ranking import explain
+from nextpick.ranking.blend import relevance
+from nextpick.ranking.candidates import PRODUCT, SOURCES, VARIANT
+from nextpick.ranking.catalog import NO_ITEMS, Catalog
+from nextpick.ranking.features import describe
+from nextpick.ranking.model import Model
+from nextpick.ranking.plan import Plan
+from nextpick.ranking.query import InvalidQuery, Query, Ranked, Rerank, Strategy, Trace
+from nextpick.ranking.recipes import FOR_YOU, Recipe, Recipes
+from nextpick.ranking.rerank import pool_size, rerank
+from nextpick.ranking.sources import Sources
+from nextpick.ranking.trends import Trends
+from nextpick.ranking.visitor import Visitor, Visitors
+from nextpick.records import Attributes, Event, Item, Rules, Value
+
+NO_VECTOR = np.empty(0, np.float32)
+NO_QUOTAS = np.empty((0, 0), np.int32), NO_ITEMS
+ABOUT_ITEMS = ("similar", "bought_together")
+# The recipes' quotas suit lists up to this long; longer ones, and capped ones, get multiples.
+USUAL_COUNT = 40
+CAP_DEPTH = 4
+
+
+class Shop:
+    """Not thread-safe: build it in any thread, then use it from one."""
+
+    def __init__(
+        self,
+        model: Model | None,
+        rules: Rules,
+        device: str = "auto",
+        fresh_trends: bool = False,
+        on_stage: Callable[[str, float], None] | None = None,
+    ) -> None:
+        """Trends go on from the model's, after its `last_event`, unless `fresh_trends`."""
+        self.model, self.rules = model or Model.blank(), rules
+        self.catalog = Catalog(self.model)
+        heat = self.model.arrays.items.heat
+        start = (heat[:0], 0.0) if fresh_trends else (heat, self.model.clock)
+        self.trends = Trends(self.catalog.shelf, *start)
+        self.visitors = Visitors(self.model, self.catalog, rules)
+        self.sources = Sources(self.model, self.catalog, self.trends, self.visitors, device)
+        self.recipes = Recipes(self.model.arrays)
+        self._trained = model is not None
+        self._on_stage = on_stage
+
+    def recommend(self, asks: Sequence[tuple[Query, Visitor]]) -> list[Ranked]:
+        began = time.perf_counter()
+        plans = self.plan(asks)
+        began = self._finished("plan", began)
+        self.retrieve(plans)
+        began = self._finished("retrieve", began)
+        for plan in plans:
+            self._blend(plan)
+        began = self._finished("blend", began)
+        lists = [self._arrange(plan) for plan in plans]
+        self._finished("rerank", began)
+        return lists
+
+    def plan(self, asks: Sequence[tuple[Query, Visitor]]) -> list[Plan]:
+        """What is allowed, and where the visitor stands."""
+        if self._trained:
+            personal = [v for query, v in asks if query.scenario in ("for_you", "up_next")]
+            self.sources.suggest(personal, FOR_YOU.mbccl)
+        return [self._plan(query, visitor) for query, visitor in asks]
+
+    def retrieve(self, plans: Sequence[Plan]) -> None:
+        self.sources.search(plans)
+        for plan in plans:
+            again = plan.recipe is self.recipes.buy_again
+            self.sources.collect(plan, plan.visitor.bought if again else None)
+
+    def features(self, plan: Plan) -> np.ndarray:
+        arrays, visitor = self.model.arrays, plan.visitor
+        return describe(
+            self.catalog.shelf,
+            plan.recipe.neighbours,
+            arrays.taste,
+            arrays.items.audience,
+            self.trends.now,
+            plan.candidates[PRODUCT],
+            visitor.history[-plan.recipe.reach :],
+            plan.vector,
+            visitor.taste_row,
+            self.trends.clock,
+        )
+
+    def trace(self, query: Query, visitor: Visitor, item_id: str) -> Trace:
+        """Rank as `recommend` does, and say at which stage the item dropped out."""
+        (plan,) = self.plan([(query, visitor)])
+        self.retrieve([plan])
+        self._blend(plan)
+        return explain.trace(self.catalog, plan, item_id, lambda q: self._choose(plan, q)[0])
+
+    def check(self, query: Query) -> None:
+        """Raises InvalidQuery for what would fail a whole batch."""
+        if query.scenario in ABOUT_ITEMS and not query.item_ids:
+            raise InvalidQuery(f"the scenario {query.scenario} needs item_ids")
+        if query.filter or query.boost or query.cap:
+            for conditions in (query.filter or {}, *(boost.filter for boost in query.boost)):
+                self.catalog.attributes.masks(conditions)
+            self.check_fields(list(query.cap or ()))
+
+    def check_fields(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.catalog.attributes.column(name)
+
+    def attributes(self, item_id: str, names: Sequence[str]) -> dict[str, Value]:
+        return self.catalog.attributes.get(self.catalog.numbers[item_id], names)
+
+    def warm(self) -> None:
+        """Compile the kernels and touch the model, so that no request has to."""
+        for shop in (self, Shop(None, Rules(), "cpu")):
+            item_id = shop.catalog.ids[0] if shop.catalog.ids else ""
+            events = [Event(0, item_id, "view", shop.clock)]
+            if shop is not self:
+                shop.observe(events)
+            visitor = shop.visitor(events if shop.catalog.ids else [])
+            shop.recommend([(Query(), visitor), (Query(only=[item_id]), shop.visitor([]))])
+
+    @property
+    def clock(self) -> float:
+        """The time of the newest accepted event."""
+        return self.trends.clock
+
+    @clock.setter
+    def clock(self, clock: float) -> None:
+        self.trends.set_clock(self.catalog.shelf, float(clock))
+
+    def put_items(self, items: Iterable[Item]) -> None:
+        self.catalog.put(items)
+
+    def declare_attributes(self, names: Iterable[str]) -> None:
+        """Attributes that some item once had: a filter on them is valid even if none has now."""
+        for name in names:
+            self.catalog.attributes.declare(name)
+
+    def set_catalog_closed(self, closed: bool) -> None:
+        self.catalog.set_closed(closed)
+
+    def observe(self, events: Sequence[Event]) -> None:
+        """Count everybody's new events, in order of arrival, towards the trends."""
+        number, target = self.catalog.number, self.model.target
+        numbered = [(number(e.item_id), e.behavior, e.timestamp) for e in events]
+        counted = [(i, b == target, t) for i, b, t in numbered if self.rules.is_interest(b)]
+        if counted:
+            items, is_target, times = zip(*counted, strict=True)
+            columns = np.array(items, np.int32), np.array(is_target), np.array(times, float)
+            self.trends.add(self.catalog.shelf, *columns)
+
+    def recount(self, item_ids: Iterable[str], events: Sequence[Event]) -> None:
+        """After an erasure: `events` are all that remain of those observed for these items."""
+        self.trends.forget(self.catalog.shelf, np.array(self.catalog.known(item_ids), np.int32))
+        self.observe(events)
+
+    def visitor(
+        self,
+        events: Sequence[Event],
+        visitor_id: str | None = None,
+        is_user: bool = False,
+        attributes: Attributes | None = None,
+    ) -> Visitor:
+        visitor = self.visitors.new(is_user, attributes)
+        if events:
+            self.visitors.extend(visitor, events)
+            if visitor_id is not None:
+                self.visitors.recognise(visitor, visitor_id, events)
+        return visitor
+
+    def extend(self, visitor: Visitor, events: Sequence[Event]) -> None:
+        self.visitors.extend(visitor, events)
+
+    def _plan(self, query: Query, visitor: Visitor) -> Plan:
+        catalog = self.catalog
+        looked_at = catalog.known(query.item_ids)
+        bans = {"disliked": visitor.disliked}
+        repeats = self.rules.repeats if query.repeats is None else query.repeats
+        if not repeats and query.scenario != "buy_again":
+            bans["repeat"] = visitor.bought
+        if looked_at:
+            bans["item_ids"] = np.array(looked_at, np.int32)
+        if query.exclude:
+            bans["excluded"] = np.array(catalog.known(query.exclude), np.int32)
+        if len(query.served):
+            bans["earlier_page"] = catalog.with_hashes(query.served)
+        strategy, recipe, seen, vector = self._approach(query, visitor, looked_at)
+        depth = math.ceil(query.count / USUAL_COUNT) * (CAP_DEPTH if query.cap else 1)
+        return Plan(
+            query,
+            seen,
+            strategy,
+            recipe,
+            recipe.quotas if depth == 1 else recipe.quotas * depth,
+            catalog.allowed(query.filter, query.only),
+            bans,
+            np.concatenate(list(bans.values())),
+            vector,
+            NO_ITEMS,
+        )
+
+    def _approach(
+        self, query: Query, visitor: Visitor, looked_at: list[int]
+    ) -> tuple[Strategy, Recipe, Visitor, np.ndarray]:
+        recipes, visitors = self.recipes, self.visitors
+        has_past = len(visitor.history) > 0 or visitor.has_attributes
+        strategy: Strategy = "personal" if visitor.is_user and has_past else "session"
+        if query.scenario == "buy_again":
+            return strategy if has_past else "trending", recipes.buy_again, visitor, NO_VECTOR
+        if query.scenario in ABOUT_ITEMS:
+            vector = self.catalog.direction(looked_at)
+            if not vector.any():
+                return "trending", recipes.filler, visitors.new(), NO_VECTOR
+            subject = visitors.looking_at(visitors.new(), looked_at, self.clock)
+            return "similar", getattr(recipes, query.scenario), subject, vector
+        if query.scenario == "trending" or not self._trained or not (has_past or looked_at):
+            return "trending", recipes.trending, visitors.new(), NO_VECTOR
+        if looked_at:
+            visitor = visitors.looking_at(visitor, looked_at, self.clock)
+            if visitor.suggested is None:
+                self.sources.suggest([visitor], FOR_YOU.mbccl)
+        return strategy, recipes.for_you, visitor, visitors.query(visitor)
+
+    def _blend(self, plan: Plan) -> None:
+        features = self.features(plan)
+        plan.relevance = relevance(plan.recipe.blend, features)
+        if plan.query.explain:
+            plan.features = features
+        for boost in plan.query.boost:
+            lifted = self.catalog.matching(plan.candidates[VARIANT], boost.filter)
+            plan.relevance[lifted] += math.log(boost.weight)
+        if plan.query.scenario == "up_next" and plan.recipe is self.recipes.for_you:
+            self._roll_out(plan)
+
+    def _roll_out(self, plan: Plan) -> None:
+        """Replace the candidates by a queue: each the best once those before it were seen."""
+        query, step, queue, columns = plan.query, plan, [], []
+        while step.candidates.shape[1] and len(queue) <= query.count:
+            single = dataclasses.replace(query, scenario="for_you", count=1, cap=None)
+            (place,) = self._choose(step, single)[0]
+            queue.append(step.candidates[:, place])
+            if step.features is not None:
+                columns.append(step.features[:, place])
+            pick = queue[-1][VARIANT : VARIANT + 1]
+            visitor = self.visitors.looking_at(step.visitor, pick.tolist(), self.clock)
+            step = dataclasses.replace(
+                step,
+                query=single,
+                visitor=visitor,
+                quotas=plan.recipe.quotas,
+                banned=np.concatenate([step.banned, pick]),
+                vector=self.visitors.query(visitor),
+                exact=False,
+            )
+            self.retrieve([step])
+            self._blend(step)
+        if queue:
+            plan.candidates = np.stack(queue, 1)
+            plan.relevance = -0.1 * np.arange(len(queue), dtype=np.float32)
+            plan.features = np.stack(columns, 1) if columns else None
+
+    def _choose(self, plan: Plan, query: Query) -> tuple[np.ndarray, np.ndarray]:
+        # A queue, and what is due first, have an order of their own.
+        in_order = query.scenario in ("up_next", "buy_again")
+        settings = Rerank(strength=0) if in_order else query.rerank
+        pool, quotas = pool_size(query.count), NO_QUOTAS
+        if query.cap:
+            pool = len(plan.relevance)
+            quotas = self.catalog.attributes.quotas(plan.candidates[VARIANT], query.cap)
+        return rerank(
+            self.catalog.shelf,
+            plan.candidates,
+            plan.relevance,
+            self.trends.now,
+            self.trends.clock,
+            tuple(map(float, settings)),
+            query.count,
+            pool,
+            *quotas,
+        )
+
+    def _arrange(self, plan: Plan) -> Ranked:
+        places, scores = self._choose(plan, plan.query)
+        chosen, ids, reasons = (
+            plan.candidates.take(places, 1).tolist(),
+            self.catalog.ids,
+            plan.recipe.reasons,
+        )
+        return Ranked(
+            plan.strategy,
+            [ids[item] for item in chosen[VARIANT]],
+            scores.tolist(),
+            [reasons[sources] for sources in chosen[SOURCES]],
+            len(plan.relevance) > len(places),
+            explain.explanations(self.catalog, plan, places) if plan.query.explain else None,
+        )
+
+    def _finished(self, stage: str, began: float) -> float:
+        now = time.perf_counter()
+        if self._on_stage:
+            self._on_stage(stage, now - began)
+        return now

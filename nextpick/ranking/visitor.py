@@ -1,0 +1,141 @@
+"""A visitor's history, and the model state that is cached with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nextpick.ranking.catalog import NO_ITEMS, Catalog, item_hash
+from nextpick.ranking.model import Model
+from nextpick.ranking.steps import BEHAVIOR, ITEM, TIME, advance, window_start
+from nextpick.records import Attributes, Event, Rules
+
+NO_HISTORY = np.empty((0, 4))
+OBJECT_BYTES = 2_000
+FOLDED_EVENTS = 64
+FOLD_WEIGHTS = 0.5 ** (np.arange(FOLDED_EVENTS)[::-1] / 16)
+
+
+def taste_key(visitor_id: str, last_event: int) -> int:
+    """Finds a visitor's MBCCL vector by the last event that it was learned from.
+
+    Once that event is erased the vector cannot be found, even if the same id comes back.
+    """
+    return item_hash(f"{last_event} {visitor_id}")
+
+
+@dataclass(slots=True)
+class Visitor:
+    start: np.ndarray  # the GRU's state before any event
+    is_user: bool = False
+    has_attributes: bool = False
+    taste_row: int = -1
+    history: np.ndarray = field(default_factory=lambda: NO_HISTORY)  # events of interest, by time
+    bought: np.ndarray = field(default_factory=lambda: NO_ITEMS)
+    disliked: np.ndarray = field(default_factory=lambda: NO_ITEMS)
+    # All below is cache.
+    memory: np.ndarray | None = None
+    remembered: int = 0  # how many events `memory` covers
+    epoch: int = 0  # the catalogue's, when `memory` was computed
+    suggested: np.ndarray | None = None  # MBCCL's candidates
+
+    @property
+    def nbytes(self) -> int:
+        return OBJECT_BYTES + self.history.nbytes + self.bought.nbytes + self.disliked.nbytes
+
+
+class Visitors:
+    """Builds visitors and keeps their model state up to date."""
+
+    def __init__(self, model: Model, catalog: Catalog, rules: Rules) -> None:
+        self._model, self._catalog, self._rules = model, catalog, rules
+        self._gru = model.arrays.gru
+        self._codes = {name: code for code, name in enumerate(model.behaviors)}
+        # What a look at an item counts as, and so does a behavior that the model has not met.
+        self._glance = self._codes.get("view", min(1, len(model.behaviors) - 1))
+        self._neutral = np.zeros(self._gru.head.shape[1], np.float32)
+
+    def new(self, is_user: bool = False, attributes: Attributes | None = None) -> Visitor:
+        tokens = self._model.user_tokenizer.encode(attributes) if attributes else []
+        if not tokens:
+            return Visitor(self._neutral, is_user)
+        start = np.tanh(self._gru.user_tokens[tokens].sum(0) / len(tokens) ** 0.5)
+        return Visitor(start, is_user, has_attributes=True)
+
+    def recognise(self, visitor: Visitor, visitor_id: str, events: Sequence[Event]) -> None:
+        learned = (e for e in events if e.id <= self._model.last_event)
+        last = max((e.id for e in learned if self._rules.is_interest(e.behavior)), default=0)
+        keys, key = self._model.arrays.taste.user_keys, taste_key(visitor_id, last)
+        if (row := int(keys.searchsorted(key))) < len(keys) and keys[row] == key:
+            visitor.taste_row = row
+
+    def extend(self, visitor: Visitor, events: Sequence[Event]) -> None:
+        """`events` arrived after all that the visitor holds."""
+        rows, bought, disliked = [], [], []
+        rules, target = self._rules, self._model.target
+        for _, item_id, behavior, time, rating in sorted(events):
+            item = self._catalog.number(item_id)
+            if behavior in rules.negative:
+                disliked.append(item)
+            elif behavior not in rules.ignored:
+                code = self._codes.get(behavior, self._glance)
+                rows.append((item, code, time, np.nan if rating is None else rating))
+                if behavior == target:
+                    bought.append(item)
+        if bought:
+            visitor.bought = np.union1d(visitor.bought, np.array(bought, np.int32))
+        if disliked:
+            visitor.disliked = np.union1d(visitor.disliked, np.array(disliked, np.int32))
+        if rows:
+            history = np.concatenate([visitor.history, np.array(rows)])
+            times = history[max(len(visitor.history) - 1, 0) :, TIME]
+            if (times[1:] < times[:-1]).any():
+                history = history[history[:, TIME].argsort(kind="stable")]
+                visitor.memory = None
+            visitor.history, visitor.suggested = history, None
+
+    def looking_at(self, visitor: Visitor, items: Sequence[int], clock: float) -> Visitor:
+        """A copy that has just viewed `items`."""
+        self.query(visitor)
+        views = np.array([(item, self._glance, clock, np.nan) for item in items])
+        return Visitor(
+            visitor.start,
+            visitor.is_user,
+            visitor.has_attributes,
+            visitor.taste_row,
+            np.concatenate([visitor.history, views]),
+            visitor.bought,
+            visitor.disliked,
+            visitor.memory,
+            visitor.remembered,
+            visitor.epoch,
+            visitor.suggested,
+        )
+
+    def query(self, visitor: Visitor) -> np.ndarray:
+        """The GRU's guess at the next item's vector. Reads only the events that it has not read."""
+        count, catalog = len(visitor.history), self._catalog
+        if visitor.epoch != catalog.epoch:
+            visitor.epoch = catalog.epoch
+            if (visitor.history[:, ITEM] >= len(self._model.item_ids)).any():
+                visitor.memory = None
+        memory, first = visitor.memory, visitor.remembered
+        if memory is None or first < count:
+            if memory is None or window_start(first) != window_start(count):
+                memory, first = visitor.start, window_start(count)
+            shelf = catalog.shelf
+            tables = shelf.vectors, shelf.new_vectors, shelf.row_of
+            memory = advance(self._gru, *tables, visitor.history, first, memory)
+            visitor.memory, visitor.remembered = memory, count
+        return memory[len(visitor.start) :]
+
+    def taste(self, visitor: Visitor) -> np.ndarray:
+        """The direction of the learned vector, plus that of the recent items' (a fold-in)."""
+        taste, recent = self._model.arrays.taste, visitor.history[-FOLDED_EVENTS:]
+        rows = self._catalog.shelf.row_of[recent[:, ITEM].astype(np.intp)]
+        weights = taste.behavior_weights[recent[:, BEHAVIOR].astype(np.intp)]
+        weights = weights * FOLD_WEIGHTS[FOLDED_EVENTS - len(recent) :] * (rows < len(taste.items))
+        parts = [weights.astype(np.float32) @ taste.items.take(rows, 0, mode="clip")]
+        if visitor.taste_row >= 0:
+            parts.append(taste.users[visitor.taste_row])
+        return np.add.reduce([part / (np.sqrt(part @ part) + 1e-9) for part in parts])
