@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: nextpick
+    type: file
+    options: {path: /etc/grafana/dashboards}
