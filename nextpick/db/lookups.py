@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from nextpick.db import tables
 from nextpick.db.database import Database, read_head
+from nextpick.events import PostedEvent
 
 _events = tables.events.c
 
@@ -49,9 +50,8 @@ def _page(
     connection: sa.Connection, whose: sa.ColumnElement[bool], after: int, count: int
 ) -> dict[str, Any]:
     query = tables.events.select().where(whose, _events.id > after).order_by(_events.id)
-    rows = [dict(row) for row in connection.execute(query.limit(count + 1)).mappings()]
-    ids = [row.pop("id") for row in rows]
+    rows = connection.execute(query.limit(count + 1)).mappings().all()
     return {
-        "events": rows[:count],
-        "next_cursor": str(ids[count - 1]) if len(rows) > count else None,
+        "events": [{name: row[name] for name in PostedEvent.model_fields} for row in rows[:count]],
+        "next_cursor": str(rows[count - 1]["id"]) if len(rows) > count else None,
     }

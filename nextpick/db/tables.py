@@ -66,6 +66,11 @@ items = sa.Table(
     sa.Column("revision", sa.BigInteger, nullable=False, index=True),
 )
 
+# Attributes that were removed from an item. A filter on one stays valid, even if no item has it.
+former_attributes = sa.Table(
+    "former_attributes", metadata, sa.Column("name", sa.Text, primary_key=True)
+)
+
 users = sa.Table(
     "users",
     metadata,

@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import orjson
@@ -58,7 +58,14 @@ def add_events(write: Write, events: Sequence[PostedEvent]) -> list[Outcome]:
 
 def put_items(write: Write, patches: Sequence[Row]) -> None:
     """Each patch has an `item_id`, and those of the other columns that are to change."""
-    _patch(write, tables.items, Change.ITEMS, UNLISTED_ITEM, patches)
+    removed = _patch(write, tables.items, Change.ITEMS, UNLISTED_ITEM, patches)
+    remember_attributes(write, removed)
+
+
+def remember_attributes(write: Write, names: Collection[str]) -> None:
+    """For whoever removes attributes from items."""
+    if names:
+        insert(write, tables.former_attributes, [{"name": name} for name in names], replace=False)
 
 
 def put_users(write: Write, patches: Sequence[Row]) -> None:
@@ -89,23 +96,23 @@ def _insertion(dialect: str, table: sa.Table, replace: bool) -> sa.Insert:
 
 def _patch(
     write: Write, table: sa.Table, change: Change, blank: Row, patches: Sequence[Row]
-) -> None:
+) -> set[str]:
+    """Returns the names of the attributes that were removed."""
     (key,) = table.primary_key
     query = table.select().where(key.in_({patch[key.name] for patch in patches}))
     stored = {row[key.name]: dict(row) for row in write.connection.execute(query).mappings()}
-    rows = dict(stored)
+    rows, removed = dict(stored), set()
     for patch in patches:
         before = rows.get(patch[key.name], blank)
-        attributes = _merged(before["attributes"], patch.get("attributes") or {})
-        rows[patch[key.name]] = before | patch | {"attributes": attributes}
+        attributes = orjson.loads(before["attributes"])
+        for name, value in (patch.get("attributes") or {}).items():
+            if value is not None:
+                attributes[name] = value
+            elif attributes.pop(name, None) is not None:
+                removed.add(name)
+        rows[patch[key.name]] = before | patch | {"attributes": orjson.dumps(attributes).decode()}
     # A shop that posts its whole catalogue again gives the workers only what has changed.
     if changed := [row for name, row in rows.items() if row != stored.get(name)]:
         revision = write.record(change)
         insert(write, table, [row | {"revision": revision} for row in changed], replace=True)
-
-
-def _merged(stored: str, patch: Mapping[str, Any]) -> str:
-    if not patch:
-        return stored
-    merged = orjson.loads(stored) | patch
-    return orjson.dumps({name: v for name, v in merged.items() if v is not None}).decode()
+    return removed

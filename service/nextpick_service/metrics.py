@@ -1,8 +1,10 @@
 """Prometheus metrics, summed over the workers. No label holds a visitor's or an item's id."""
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram, multiprocess
@@ -13,7 +15,7 @@ SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1
 
 prometheus_client.disable_created_metrics()
 
-# A route is a method and a path's template, as in "GET /users/{user_id}", or "other".
+# A route is a path's template, as in "/recommend" and "/users/{user_id}", or "other".
 request_seconds = Histogram(
     "nextpick_request_seconds", "Time to answer a request", ["route"], buckets=SECONDS
 )
@@ -68,6 +70,16 @@ last_training_finished = Gauge(
     "When the last training ended; 0 if there was none",
     multiprocess_mode="livemax",
 )
+
+
+@functools.cache
+def series(metric: Any, *labels: object) -> Any:
+    """`metric.labels(...)`, which is several times slower than what it then records."""
+    return metric.labels(*labels)
+
+
+def observe_stage(stage: str, seconds: float) -> None:
+    series(stage_seconds, stage).observe(seconds)
 
 
 class _Current:

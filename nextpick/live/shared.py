@@ -1,0 +1,140 @@
+"""Histories in Redis, shared by the workers as a second level of cache.
+
+Writers never touch Redis. An entry names the state of the store that it was read from, and a
+worker believes it only if the feed that it has followed since shows no change to that visitor.
+So a Redis that is down, flushed, frozen or out of date can cost time, but never a wrong list.
+"""
+
+import logging
+import struct
+import time
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import orjson
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from nextpick.db.database import Head
+from nextpick.db.feed import Mark, Update
+from nextpick.db.histories import History, Owner
+from nextpick.errors import UserError
+from nextpick.records import HOUR, Event
+
+TIMEOUT = 0.1
+REST = 2.0  # after a failure, before Redis is tried again; also between pings when idle
+LIFETIME = HOUR
+LARGEST_ENTRY = 64 * 1024
+REMEMBERED = 2**20  # revisions, and buckets of visitors
+LABEL = struct.Struct("<16sqd")  # the visitor's key, and the mark
+
+log = logging.getLogger(__name__)
+
+
+def connect(url: str) -> redis.Redis:
+    try:
+        return redis.Redis.from_url(
+            url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0)
+        )
+    except ValueError:
+        raise UserError("NEXTPICK_REDIS_URL must look like redis://host:6379/0") from None
+
+
+class Witness:
+    """What an unbroken stretch of the feed says about who has changed, in fixed memory."""
+
+    def __init__(self, mark: Mark) -> None:
+        self.revision = mark.revision
+        self._written_at = np.zeros(REMEMBERED)  # by revision
+        self._changed_at = np.zeros(REMEMBERED, np.int64)  # by bucket; sharing one only costs hits
+        self._written_at[mark.revision % REMEMBERED] = mark.written_at
+
+    def see(self, update: Update) -> None:
+        for key in (*update.owners, *update.rewritten):
+            self._changed_at[_number(key) % REMEMBERED] = update.head.revision
+        for mark in update.marks:
+            self._written_at[mark.revision % REMEMBERED] = mark.written_at
+        self.revision = max(self.revision, update.end.mark.revision)
+
+    def is_unchanged(self, key: bytes, since: Mark) -> bool:
+        return bool(
+            self._written_at[since.revision % REMEMBERED] == since.written_at
+            and self._changed_at[_number(key) % REMEMBERED] <= since.revision
+        )
+
+
+class SharedHistories:
+    """Visitors share a fixed number of slots, which bounds Redis whatever its own settings."""
+
+    def __init__(self, url: str, slots: int) -> None:
+        self.is_up = True
+        self._redis, self._slots = connect(url), slots
+        self._witness: Witness | None = None
+        self._unsent: dict[str, bytes | None] = {}  # None deletes
+        self._last_tried = -REST
+
+    def exchange(self, head: Head, owners: Collection[Owner]) -> dict[Owner, bytes]:
+        """In one round trip, send what is waiting and get the entries that may be the owners'."""
+        is_due = time.monotonic() > self._last_tried + REST
+        if not (is_due or (self.is_up and (owners or self._unsent))):
+            return {}
+        pipeline = self._redis.pipeline(transaction=False)
+        for slot, entry in self._unsent.items():
+            pipeline.set(slot, entry, ex=LIFETIME) if entry else pipeline.delete(slot)
+        slots = [self._slot(head, head.visitor_key(*owner)) for owner in owners]
+        pipeline.mget(slots) if slots else pipeline.ping()
+        try:
+            entries = pipeline.execute()[-1]
+        except redis.RedisError as error:
+            if self.is_up:
+                log.warning("cannot use Redis: %s", type(error).__name__)
+            self.is_up = False
+            self._unsent = {slot: None for slot, entry in self._unsent.items() if entry is None}
+            return {}
+        finally:
+            self._last_tried = time.monotonic()
+        self.is_up = True
+        self._unsent.clear()
+        return {o: e for o, e in zip(owners, entries, strict=True) if e} if slots else {}
+
+    def follow(self, head: Head, start: Mark, update: Update | None) -> None:
+        if self._witness is None or start.revision > self._witness.revision:
+            self._witness = Witness(start)
+        if update:
+            self._witness.see(update)
+            self._unsent |= dict.fromkeys(self._slot(head, key) for key in update.rewritten)
+
+    def lose_track(self) -> None:
+        self._witness = None
+
+    def believed(self, head: Head, entries: Mapping[Owner, bytes]) -> dict[Owner, History]:
+        """Those that hold for the state followed last, which must be newer than the exchange."""
+        histories = {}
+        for owner, entry in entries.items():
+            key = head.visitor_key(*owner)
+            if self._witness and entry.startswith(key):
+                _, *mark = LABEL.unpack_from(entry)
+                if self._witness.is_unchanged(key, Mark(*mark)):
+                    events, attributes = orjson.loads(entry[LABEL.size :])
+                    histories[owner] = History(list(map(Event._make, events)), attributes)
+        return histories
+
+    def keep(self, head: Head, mark: Mark, histories: Mapping[Owner, History]) -> None:
+        """They are sent with the next exchange."""
+        for owner, history in histories.items():
+            if self.is_up and not history.is_empty:
+                content = orjson.dumps([list(map(tuple, history.events)), history.attributes])
+                if len(content) <= LARGEST_ENTRY:
+                    key = head.visitor_key(*owner)
+                    self._unsent[self._slot(head, key)] = LABEL.pack(key, *mark) + content
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _slot(self, head: Head, key: bytes) -> str:
+        return f"nextpick:1:{head.store_id}:{_number(key) % self._slots}"
+
+
+def _number(key: bytes) -> int:
+    return int.from_bytes(key[:8])

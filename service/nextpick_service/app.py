@@ -1,0 +1,89 @@
+"""Putting one worker together."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
+
+from nextpick.artifacts import Artifacts
+from nextpick.db.database import Database
+from nextpick.keys import Keys
+from nextpick.live.follower import Follower
+from nextpick.settings import Settings
+from nextpick_service import metrics
+from nextpick_service.context import KEY_HEADER, Context
+from nextpick_service.gate import Gate
+from nextpick_service.models import ModelWatch
+from nextpick_service.problems import EXPECTED, documented, problem_response
+from nextpick_service.recommender import Recommender
+from nextpick_service.requests import EventsRequest, RecommendRequest
+from nextpick_service.routes import events, health, items, lists, visitors
+from nextpick_service.upkeep import Upkeep
+from nextpick_service.writer import Writer
+
+LOCK_SECONDS = 8  # that a write waits for its turn, as behind an import
+ANSWER_SECONDS = 10
+
+KEYED_ROUTERS = (lists.router, events.router, items.router, visitors.router)
+PROBLEMS = {
+    401: "The key is missing or not valid",
+    403: "This needs an admin key",
+    413: "The body is too large",
+    422: "The request is invalid",
+    503: "Overloaded, or a store is down; try again",
+}
+
+
+def create_app(settings: Settings) -> Gate:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with _running(settings) as gate.context:
+            upkeep = Upkeep(gate.context, gate)
+            await upkeep.follow_feed()
+            tasks = upkeep.start()
+            yield
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    api = FastAPIOffline(
+        title="nextpick",
+        summary="Personal lists for a shop",
+        version=version("nextpick"),
+        lifespan=lifespan,
+        redoc_url=None,
+        static_url="/docs/assets",
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys((*EXPECTED, Exception), _explain),
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    for router in KEYED_ROUTERS:
+        api.include_router(router, dependencies=[KEY_HEADER], responses=documented(PROBLEMS))
+    api.include_router(health.router)
+    shortcuts = {
+        "/recommend": (RecommendRequest, lists.recommend),
+        "/events": (EventsRequest, events.post_events),
+    }
+    gate = Gate(api, Keys(settings), shortcuts)
+    return gate
+
+
+@contextlib.asynccontextmanager
+async def _running(settings: Settings) -> AsyncIterator[Context]:
+    """A worker takes no connection before this is ready, so its siblings get them all."""
+    with contextlib.ExitStack() as stack:
+        database = Database(settings, LOCK_SECONDS, ANSWER_SECONDS)
+        artifacts = Artifacts(settings)
+        follower = Follower(database, settings, metrics.observe_stage)
+        models, writer = ModelWatch(artifacts, follower), Writer(database)
+        for part in (database, follower, models, writer):
+            stack.callback(part.close)
+        await models.start()
+        yield Context(settings, database, artifacts, Recommender(follower), writer, models)
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    return problem_response(error)

@@ -1,0 +1,45 @@
+"""What a route works with."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+from fastapi import Depends, Request, Security
+from fastapi.security import APIKeyHeader
+
+from nextpick.artifacts import Artifacts
+from nextpick.db.database import Database
+from nextpick.keys import Role
+from nextpick.settings import Settings
+from nextpick_service.models import ModelWatch
+from nextpick_service.recommender import Recommender
+from nextpick_service.writer import Writer
+
+
+@dataclass(frozen=True)
+class Context:
+    """The parts of one worker."""
+
+    settings: Settings
+    database: Database
+    artifacts: Artifacts
+    recommender: Recommender
+    writer: Writer
+    models: ModelWatch
+
+
+class Call(NamedTuple):
+    """One request, as the gate has admitted it."""
+
+    context: Context
+    role: Role
+
+
+# Only for the API document: the gate checks the key, before any body is read.
+KEY_HEADER = Security(APIKeyHeader(name="X-API-Key", auto_error=False))
+
+
+async def _admitted(request: Request) -> Call:
+    return request.scope["call"]
+
+
+Admitted = Annotated[Call, Depends(_admitted)]

@@ -1,0 +1,74 @@
+"""Users and sessions: their attributes, the merge at login, look-ups and erasure."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from nextpick.db.database import Write
+from nextpick.db.lookups import find_session, find_user
+from nextpick.db.retention import scrub
+from nextpick.db.visitors import erase_session, erase_user, merge_session
+from nextpick.db.writes import put_users
+from nextpick_service import answers
+from nextpick_service.context import Admitted, Context
+from nextpick_service.problems import NOT_STORED, found_response, json_response
+from nextpick_service.requests import MOST_ENTRIES, MergeRequest, UsersRequest
+from nextpick_service.routes.paths import PathId
+
+PAGE = 1_000
+Cursor = Annotated[int, Query(ge=0, le=2**53, description="The `next_cursor` of the page before")]
+Count = Annotated[int, Query(ge=1, le=MOST_ENTRIES, description="Events on a page")]
+
+router = APIRouter(tags=["Visitors"])
+
+
+@router.post("/users", response_model=answers.Accepted)
+async def post_users(body: UsersRequest, call: Admitted) -> Response:
+    """Create or update users' attributes, all or none."""
+    patches = [user.model_dump() for user in body.users]
+    await call.context.writer.run(lambda write: put_users(write, patches), len(patches))
+    return json_response({"accepted": len(patches)})
+
+
+@router.post("/users/merge", response_model=answers.Merged)
+async def merge(body: MergeRequest, call: Admitted) -> Response:
+    """At login: the session's unowned events so far become the user's."""
+    writer = call.context.writer
+    moved = await writer.run(lambda write: merge_session(write, body.session_id, body.user_id))
+    return json_response({"merged_events": moved})
+
+
+@router.get("/users/{user_id:id}", response_model=answers.StoredUser, responses=NOT_STORED)
+def get_user(user_id: PathId, call: Admitted, cursor: Cursor = 0, count: Count = PAGE) -> Response:
+    """A user's attributes and events."""
+    return found_response(find_user(call.context.database, user_id, cursor, count), "user")
+
+
+@router.get("/sessions/{session_id:id}", response_model=answers.StoredSession, responses=NOT_STORED)
+def get_session(
+    session_id: PathId, call: Admitted, cursor: Cursor = 0, count: Count = PAGE
+) -> Response:
+    """A session's events that belong to no user."""
+    return found_response(find_session(call.context.database, session_id, cursor, count), "session")
+
+
+@router.delete("/users/{user_id:id}", response_model=answers.Erased)
+async def delete_user(user_id: PathId, call: Admitted) -> Response:
+    """Erase a user's events and attributes, and every session in which they were seen."""
+    return await _erase(call.context, lambda write: erase_user(write, user_id))
+
+
+@router.delete("/sessions/{session_id:id}", response_model=answers.Erased)
+async def delete_session(session_id: PathId, call: Admitted) -> Response:
+    """Erase a session's events that belong to no user."""
+    return await _erase(call.context, lambda write: erase_session(write, session_id))
+
+
+async def _erase(context: Context, erasure: Callable[[Write], int]) -> Response:
+    erased = await context.writer.run(erasure)
+    await context.recommender.view()  # reads the erasure back, which empties this worker's cache
+    await context.recommender.view()  # and the next trip takes the deletions to Redis
+    await asyncio.to_thread(scrub, context.database)
+    return json_response({"erased_events": erased})
