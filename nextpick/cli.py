@@ -11,6 +11,7 @@ COMMANDS = {
     "demo": "nextpick_trainer.demo:demo",
     "import": "nextpick_trainer.importing.command:import_files",
     "train": "nextpick_trainer.command:train",
+    "configure": "nextpick_trainer.command:configure",
     "serve": "nextpick_service.command:serve",
     "models": "nextpick.artifacts.command:models",
     "migrate": "nextpick.maintenance:migrate",

@@ -65,7 +65,10 @@ class Visitors:
     def recognise(self, visitor: Visitor, visitor_id: str, events: Sequence[Event]) -> None:
         learned = (e for e in events if e.id <= self._model.last_event)
         last = max((e.id for e in learned if self._rules.is_interest(e.behavior)), default=0)
-        keys, key = self._model.arrays.taste.user_keys, taste_key(visitor_id, last)
+        self.find_taste(visitor, taste_key(visitor_id, last))
+
+    def find_taste(self, visitor: Visitor, key: int) -> None:
+        keys = self._model.arrays.taste.user_keys
         if (row := int(keys.searchsorted(key))) < len(keys) and keys[row] == key:
             visitor.taste_row = row
 

@@ -8,7 +8,7 @@ class GruConfig:
 
     cell: Literal["gru", "lstm"] = "gru"  # only a GRU can be served
     width: int = 64
-    hidden: int = 128
+    hidden: int = 64
     dropout: float | None = None  # by default, chosen from the number of events for each item
     lookahead: float = 0.3  # the weight of the item after next, and so on, in the loss
     negatives: int = 1024

@@ -66,5 +66,8 @@ def next_item_loss(
         end = steps - ahead
         logits = (queries[:, :end] * items[:, ahead:]).sum(-1)
         counted = batch.wanted[:, :end] & batch.wanted[:, ahead:]
-        loss = loss + lookahead**ahead * (functional.softplus(others[:, :end] - logits) * counted).sum()
+        loss = (
+            loss
+            + lookahead**ahead * (functional.softplus(others[:, :end] - logits) * counted).sum()
+        )
     return loss

@@ -39,11 +39,15 @@ class Windows:
         # Returns to an item are left to the blend, which sees the visitor's history.
         self.wanted = log.is_first() if wanted is None else log.is_first() & wanted
 
-    def batches(self, events: int, rng: np.random.Generator, device: torch.device) -> Iterator[Batch]:
+    def batches(
+        self, events: int, rng: np.random.Generator, device: torch.device
+    ) -> Iterator[Batch]:
         """One pass in random order, with long histories cut at fresh places."""
         log = self.log
         lengths = np.diff(log.starts)
-        shift = np.where(lengths > LONGEST_WINDOW, rng.integers(LONGEST_WINDOW, size=len(lengths)), 0)
+        shift = np.where(
+            lengths > LONGEST_WINDOW, rng.integers(LONGEST_WINDOW, size=len(lengths)), 0
+        )
         place = np.arange(len(log)) - log.starts[log.visitor] + shift[log.visitor]
         starts = np.flatnonzero(self.opens | (place % LONGEST_WINDOW == 0))
         sizes = np.diff(starts, append=len(log))
@@ -60,5 +64,9 @@ class Windows:
         wanted = self.wanted[at] & (steps < sizes[:, None])
         wanted[:, 0] &= self.opens[starts]  # a cut window's first event has lost its context
         numbers = self.log.visitor[starts], self.log.row[at], self.log.behavior[at], self.pause[at]
-        arrays = [*(a.astype(np.int64) for a in numbers), self.rating[at].astype(np.float32), wanted]
+        arrays = [
+            *(a.astype(np.int64) for a in numbers),
+            self.rating[at].astype(np.float32),
+            wanted,
+        ]
         return Batch(*(torch.from_numpy(array).to(device) for array in arrays))

@@ -1,0 +1,85 @@
+"""Putting the trained parts together as the model that ranking reads."""
+
+import numpy as np
+import torch
+
+from nextpick.ranking.blend import Blend
+from nextpick.ranking.catalog import Catalog, item_hash
+from nextpick.ranking.model import Arrays, Items, Model, Taste
+from nextpick.ranking.recipes import PRIOR, PRIOR_AGAIN
+from nextpick.ranking.steps import Gru
+from nextpick.ranking.trends import COLUMNS, Trends
+from nextpick.ranking.visitor import taste_key
+from nextpick_trainer.dataset import Dataset
+from nextpick_trainer.gru.trainer import GruTrainer
+from nextpick_trainer.log import Log
+from nextpick_trainer.mbccl.trainer import Embeddings
+from nextpick_trainer.neighbours import NeighboursConfig, find_baskets, find_neighbours
+
+
+def assemble(
+    dataset: Dataset,
+    learned: np.ndarray,
+    gru: GruTrainer,
+    mbccl: Embeddings,
+    neighbours: NeighboursConfig,
+) -> Model:
+    """A model of the events marked in `learned`, with the prior for a blend."""
+    log, network = dataset.log.select(learned), gru.model
+    item_ids = [item.item_id for item in dataset.items]
+    holders = np.asarray(log.row_tokens.matrix.sum(0))
+    items = Items(
+        row_of=dataset.row_of_item,
+        hashes=np.array([item_hash(item_id) for item_id in item_ids], np.int64),
+        heat=np.zeros((0, COLUMNS)),
+        vectors=_array(network.item_vectors(torch.arange(log.row_count, device=gru.device))),
+        audience=np.bincount(log.row[log.is_first()], minlength=log.row_count).astype(np.float32),
+        token_vectors=_array(network.item_attributes.table),
+        token_weights=np.log((log.row_count + 1) / holders).astype(np.float32),
+    )
+    arrays = Arrays(
+        items,
+        _gru(gru),
+        _taste(dataset, log, mbccl),
+        find_neighbours(log, neighbours),
+        find_baskets(log),
+        Blend.linear(PRIOR),
+        Blend.linear(PRIOR_AGAIN),
+    )
+    tokenizers = dataset.item_tokenizer, dataset.user_tokenizer
+    model = Model(arrays, item_ids, list(log.behaviors), *tokenizers, float(log.time.max()))
+    model.last_event = int(log.arrival.max())
+    shelf = Catalog(model).shelf
+    Trends(shelf, items.heat, 0.0).add(shelf, dataset.item[learned], log.behavior == 0, log.time)
+    model.arrays = arrays._replace(items=items._replace(heat=shelf.heat[: len(item_ids)]))
+    return model
+
+
+def _array(weights: torch.Tensor) -> np.ndarray:
+    return weights.detach().float().cpu().numpy().copy()
+
+
+def _gru(trainer: GruTrainer) -> Gru:
+    network = trainer.model
+    cell = dict(network.cell.named_parameters())
+    return Gru(
+        behaviors=_array(network.behaviors),
+        pauses=_array(network.pauses),
+        rating=_array(network.rating),
+        rating_scale=np.array([trainer.ratings], np.float32),
+        user_tokens=_array(network.user_attributes.table),
+        from_input=_array(cell["weight_ih_l0"]),
+        from_state=_array(cell["weight_hh_l0"]),
+        biases=_array(torch.stack([cell["bias_ih_l0"], cell["bias_hh_l0"]])),
+        head=_array(network.head.weight),
+        head_extras=_array(torch.stack([network.head.bias, network.shortcut])),
+    )
+
+
+def _taste(dataset: Dataset, log: Log, mbccl: Embeddings) -> Taste:
+    active = np.flatnonzero(np.diff(log.starts))
+    last_events = np.maximum.reduceat(log.arrival, log.starts[active]).tolist()
+    keys = np.array(list(map(taste_key, dataset.visitor_ids[active], last_events)), np.int64)
+    order = keys.argsort()
+    weights = mbccl.behavior_weights.astype(np.float32)
+    return Taste(mbccl.items, mbccl.users[active[order]], keys[order], weights / weights.max())

@@ -1,0 +1,18 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+@dataclass(frozen=True)
+class BlendConfig:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    lists: int = 50_000  # past moments at which a list is asked for, at most
+    units: tuple[int, int] = (48, 24)
+    learning_rate: float = 0.004
+    weight_decay: float = 0.05
+    epochs: int = 30
+    patience: int = 4
+
+    def __post_init__(self) -> None:
+        if min(self.lists, *self.units, self.learning_rate, self.epochs, self.patience) <= 0:
+            raise ValueError("sizes, counts and the learning rate must be above 0")

@@ -1,0 +1,40 @@
+"""The past moments at which a list would have been useful, and what was wanted from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpick.records import DAY
+from nextpick_trainer.log import Log
+
+
+class Moments(NamedTuple):
+    start: np.ndarray  # the visitor's events before this position of the log have happened
+    end: np.ndarray  # their wanted events from `start` to here are what the list should hold
+    known: np.ndarray  # how many events of the whole shop have happened
+
+    def take(self, which: np.ndarray) -> "Moments":
+        return Moments(*(column[which] for column in self))
+
+
+def find_moments(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Moments:
+    """Two horizons: just before each wanted event, and the start of each day that has any."""
+    day = log.time // DAY
+    opens = np.flatnonzero((np.diff(log.visitor, prepend=-1) != 0) | (np.diff(day, prepend=0) != 0))
+    ends = np.append(opens[1:], len(log))
+    # On a day of one event the two horizons are the same list, so each takes half of those.
+    lone = ends - opens == 1
+    as_day = ~lone | (rng.random(len(opens)) < 0.5)
+    days = as_day & (np.add.reduceat(wanted, opens) > 0)
+    before_day = np.searchsorted(day[log.by_time], day[opens[days]])
+    as_next = wanted.copy()
+    as_next[opens[lone & as_day]] = False
+    events = np.flatnonzero(as_next)
+    moments = Moments(
+        np.concatenate([events, opens[days]]),
+        np.concatenate([events + 1, ends[days]]),
+        np.concatenate([np.argsort(log.by_time)[events], before_day]),
+    )
+    visitor = log.visitor[moments.start]
+    has_attributes = np.diff(log.visitor_tokens.matrix.indptr)[visitor] > 0
+    return moments.take((moments.start > log.starts[visitor]) | has_attributes)

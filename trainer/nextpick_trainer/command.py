@@ -1,0 +1,115 @@
+"""`nextpick train` and `nextpick configure`. Torch is imported only once it is needed."""
+
+import contextlib
+import logging
+import math
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nextpick.errors import UserError
+from nextpick.settings import Settings
+
+if TYPE_CHECKING:
+    from nextpick_trainer.training import Outcome
+
+CONFIG_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+COMPILE = "from nextpick.ranking.shop import Rules, Shop; Shop(None, Rules(), 'cpu').warm()"
+# Starting and ending the interpreter, which a time limit also covers.
+OVERHEAD_SECONDS = 1.0
+
+
+@click.command()
+@click.option("--target", help="The behavior to bring about. [default: purchase, or the only one]")
+@click.option(
+    "--time-limit",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="End within this time, with the best model reached.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True)
+@click.option("--config", "config_file", type=CONFIG_FILE, help="A TOML file of settings.")
+@click.option("--every", metavar="DURATION", help="Keep retraining on new events, as in 6h or 1d.")
+def train(
+    target: str | None,
+    time_limit: float | None,
+    seed: int,
+    config_file: Path | None,
+    every: str | None,
+) -> None:
+    """Learn from the stored events, and publish a model version."""
+    settings = Settings.from_environment()
+
+    def train_once() -> None:
+        deadline = time.monotonic() + (time_limit or math.inf) - OVERHEAD_SECONDS
+        with compiling_ranking():
+            from nextpick_trainer import config, training
+
+            report(
+                training.train(settings, config.read_config(config_file), target, seed, deadline)
+            )
+
+    if every is None:
+        train_once()
+    else:
+        from nextpick_trainer.config import read_config
+        from nextpick_trainer.schedule import parse_duration, run_every
+
+        read_config(config_file)  # a mistake in it stops the command, rather than each training
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger(__package__).setLevel(logging.INFO)
+        run_every(parse_duration(every), settings, train_once)
+
+
+@click.command()
+@click.argument("config_file", type=CONFIG_FILE, required=False)
+def configure(config_file: Path | None) -> None:
+    """Store a config's [shop] section, and show the rules in force. They apply at once."""
+    from nextpick.db.database import Database
+    from nextpick.db.writes import store_rules
+    from nextpick_trainer.config import read_config
+
+    rules = read_config(config_file).shop
+    if config_file and rules is None:
+        raise UserError(f"{config_file} has no [shop] section")
+    with contextlib.closing(Database(Settings.from_environment())) as database:
+        if rules is not None:
+            store_rules(database, rules)
+        for name, value in vars(database.head().rules).items():
+            click.echo(f"{name}: {value}")
+
+
+@contextlib.contextmanager
+def compiling_ranking() -> Iterator[None]:
+    """A new installation compiles its ranking code once; another core does that meanwhile."""
+    with subprocess.Popen([sys.executable, "-P", "-c", COMPILE]) as compiler:
+        try:
+            yield
+        finally:
+            compiler.kill()
+
+
+def report(outcome: "Outcome") -> None:
+    log, target = outcome.about["log"], outcome.about["target"]
+    click.echo(
+        f"Learned from {log['events']:,} events of {log['visitors']:,} visitors "
+        f"on {log['products']:,} products."
+    )
+    click.echo(
+        f"{log['repeat_share']:.1%} of the {target} events are repeats; "
+        "`repeats` in the config's [shop] section decides whether lists may hold those."
+    )
+    for reason in outcome.about["gate"]["reasons"]:
+        click.echo(f"Release gate: {reason}")
+    if outcome.promoted:
+        click.echo(f"Version {outcome.version} is live.")
+    else:
+        click.echo(
+            f"Version {outcome.version} is kept, but not served. "
+            f"To serve it anyway: nextpick models promote {outcome.version}"
+        )
