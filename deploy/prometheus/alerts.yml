@@ -25,7 +25,7 @@ groups:
       - alert: NextpickSlow
         expr: >
           histogram_quantile(0.99,
-            sum by (le) (rate(nextpick_request_seconds_bucket{route="POST /recommend"}[5m]))) > 0.1
+            sum by (le) (rate(nextpick_request_seconds_bucket{route="/recommend"}[5m]))) > 0.1
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: One list in a hundred takes over 100 ms.}

@@ -2,6 +2,7 @@ import tempfile
 from pathlib import Path
 
 from nextpick.artifacts import Artifacts
+from nextpick.db.database import Database
 
 
 def publish(artifacts: Artifacts, content: bytes = b"weights", **about: object) -> str:
@@ -11,3 +12,9 @@ def publish(artifacts: Artifacts, content: bytes = b"weights", **about: object) 
             Path(folder, name).touch(mode=0o600)
             Path(folder, name).write_bytes(data)
         return artifacts.publish(Path(folder), about)
+
+
+def learned(database: Database) -> dict:
+    """The `about` of a version trained on the store as it is now."""
+    head = database.head()
+    return {"store_id": head.store_id, "revision": head.revision, "last_event": head.last_event}

@@ -10,8 +10,8 @@ tests:
       - {series: 'nextpick_responses_total{status="200"}', values: 0+6000x400}
       - {series: 'nextpick_responses_total{status="422"}', values: 0+600x400}
       - {series: 'nextpick_responses_total{status="503"}', values: 0+6x400}
-      - {series: 'nextpick_request_seconds_bucket{route="POST /recommend", le="0.1"}', values: 0+6000x400}
-      - {series: 'nextpick_request_seconds_bucket{route="POST /recommend", le="+Inf"}', values: 0+6006x400}
+      - {series: 'nextpick_request_seconds_bucket{route="/recommend", le="0.1"}', values: 0+6000x400}
+      - {series: 'nextpick_request_seconds_bucket{route="/recommend", le="+Inf"}', values: 0+6006x400}
       - {series: 'nextpick_store_up{store="database"}', values: 1x100 0 1x298}
       - {series: 'nextpick_store_up{store="redis"}', values: 1x97 0x3 1x298}
       - {series: 'nextpick_lists_total{strategy="personal"}', values: 0+6000x400}
@@ -31,9 +31,9 @@ tests:
       - {series: 'up{job="nextpick", instance="a"}', values: 0x400}
       - {series: 'nextpick_responses_total{status="200"}', values: 0+6000x400}
       - {series: 'nextpick_responses_total{status="503"}', values: 0+120x400}
-      - {series: 'nextpick_request_seconds_bucket{route="POST /recommend", le="0.1"}', values: 0+5000x400}
-      - {series: 'nextpick_request_seconds_bucket{route="POST /recommend", le="1.0"}', values: 0+6000x400}
-      - {series: 'nextpick_request_seconds_bucket{route="POST /recommend", le="+Inf"}', values: 0+6000x400}
+      - {series: 'nextpick_request_seconds_bucket{route="/recommend", le="0.1"}', values: 0+5000x400}
+      - {series: 'nextpick_request_seconds_bucket{route="/recommend", le="1.0"}', values: 0+6000x400}
+      - {series: 'nextpick_request_seconds_bucket{route="/recommend", le="+Inf"}', values: 0+6000x400}
       - {series: 'nextpick_store_up{store="database"}', values: 0x400}
       - {series: 'nextpick_store_up{store="redis"}', values: 0x400}
       - {series: 'nextpick_lists_total{strategy="trending"}', values: 0+6000x400}
