@@ -10,6 +10,7 @@ from nextpick.errors import UserError
 COMMANDS = {
     "demo": "nextpick_trainer.demo:demo",
     "import": "nextpick_trainer.importing.command:import_files",
+    "dump": "nextpick_trainer.importing.command:dump",
     "train": "nextpick_trainer.command:train",
     "configure": "nextpick_trainer.command:configure",
     "serve": "nextpick_service.command:serve",

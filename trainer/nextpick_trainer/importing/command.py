@@ -1,57 +1,222 @@
-"""`nextpick import`."""
+"""`nextpick import` and `nextpick dump`."""
+
+import contextlib
+import datetime
+import math
+import re
+import sqlite3
+import zoneinfo
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import click
-import orjson
-import pandas as pd
 
-from nextpick.db import tables
-from nextpick.db.database import Change, Database
+from nextpick.errors import UserError
 from nextpick.settings import Settings
+from nextpick_trainer.importing.options import (
+    DATE_FORMATS,
+    SUBJECTS,
+    TYPES,
+    ColumnFlag,
+    Options,
+    tidy_behavior,
+)
 
 
-def _read(path: str) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
+def _pairs(parameter: click.Parameter, values: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    for value in values:
+        left, equals, right = value.partition("=")
+        if not (left and equals):
+            raise click.BadParameter(f"{value!r} is not {parameter.metavar}")
+        yield left.strip(), right.strip()
 
 
-def _attributes(frame: pd.DataFrame) -> list[str]:
-    for name, cells in frame.items():
-        if cells.str.contains("|", regex=False).any():
-            frame[name] = cells.str.split("|")
-        elif pd.to_numeric(cells, errors="coerce").count() == cells.count():
-            frame[name] = cells.astype(float)
-    rows = (frame.iloc[:0] if frame.empty else frame).to_dict("records") or [{}] * len(frame)
-    return [orjson.dumps({k: v for k, v in row.items() if v == v}).decode() for row in rows]
+def _columns(_: Any, parameter: click.Parameter, values: tuple[str, ...]) -> tuple[ColumnFlag, ...]:
+    flags = []
+    for ours, theirs in _pairs(parameter, values):
+        subject, _, name = ours.partition(".")
+        is_aimed = subject in SUBJECTS and name
+        flags.append(
+            ColumnFlag(subject, name, theirs) if is_aimed else ColumnFlag(None, ours, theirs)
+        )
+    return tuple(flags)
+
+
+def _behavior(_: Any, __: Any, value: str | None) -> str | None:
+    if value is not None and not (value.strip() and value.isprintable()):
+        raise click.BadParameter(f"{value!r} is not the name of a behavior")
+    return value and tidy_behavior(value)
+
+
+def _renames(_: Any, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    return {tidy_behavior(old): _behavior(_, _, new) for old, new in _pairs(parameter, values)}
+
+
+def _thresholds(_: Any, parameter: click.Parameter, values: tuple[str, ...]) -> dict[float, Any]:
+    pairs = _pairs(parameter, values)
+    thresholds = {click.FLOAT(lowest): _behavior(_, _, name) for lowest, name in pairs}
+    if any(map(math.isnan, thresholds)):
+        raise click.BadParameter("a rating is a number")
+    return thresholds
+
+
+def _types(_: Any, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    return {name: click.Choice(TYPES)(kind) for name, kind in _pairs(parameter, values)}
+
+
+def _timezone(_: Any, __: Any, name: str) -> datetime.tzinfo:
+    try:
+        if name.upper() == "UTC":
+            return datetime.UTC
+        if name.startswith(("+", "-")):
+            return datetime.datetime.strptime(name, "%z").tzinfo or datetime.UTC
+        return zoneinfo.ZoneInfo(name)
+    except (ValueError, KeyError, OSError):
+        raise click.BadParameter(
+            f"{name!r} is not a zone such as Europe/Berlin or +02:00"
+        ) from None
+
+
+def _date_format(_: Any, __: Any, form: str | None) -> str | None:
+    if form is None or form in DATE_FORMATS:
+        return form
+    if "%" not in form:
+        raise click.BadParameter(f"use a pattern such as %d/%m/%Y, or {', '.join(DATE_FORMATS)}")
+    if not re.search("%[YyG]", form):
+        raise click.BadParameter("the year is missing: the pattern needs %Y or %y")
+    if "%Z" in form:
+        raise click.BadParameter("%Z gives no offset; write the zone as it stands, with --timezone")
+    try:
+        datetime.datetime.strptime(datetime.datetime.now(datetime.UTC).strftime(form), form)
+    except (ValueError, re.error) as error:
+        raise click.BadParameter(f"{form!r} is not a pattern of strptime: {error}") from None
+    return form
+
+
+def _encoding(_: Any, __: Any, name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError):
+        raise click.BadParameter(f"{name!r} is not an encoding such as cp1252 or utf-16") from None
+    return name
+
+
+def _separator(_: Any, __: Any, mark: str | None) -> str | None:
+    if mark is not None and (not mark or set(mark) & set('"\r\n')):
+        raise click.BadParameter("it cannot be empty, a quote or a line break")
+    return "\t" if mark in ("tab", "\\t") else mark
+
+
+def _repeated(*names: str, metavar: str, callback: Any = None, help: str) -> Any:
+    return click.option(*names, metavar=metavar, multiple=True, callback=callback, help=help)
 
 
 @click.command("import")
-@click.option("--events")
-@click.option("--items")
-@click.option("--users")
-def import_files(events: str | None, items: str | None, users: str | None) -> None:
-    """Store a shop's events, items and users."""
-    database = Database(Settings.from_environment())
-    with database.write() as write:
-        for path, table, kind in (
-            (items, tables.items, Change.ITEMS),
-            (users, tables.users, Change.USERS),
-        ):
-            if path:
-                frame, key = _read(path), table.c[0].name
-                ids, revision = frame.pop(key), write.record(kind)
-                fixed = {"revision": revision}
-                if kind is Change.ITEMS:
-                    fixed |= {"listed": True, "available": True}
-                    write.head.catalog_closed = True
-                pairs = zip(ids, _attributes(frame), strict=True)
-                rows = [{key: i, "attributes": a} | fixed for i, a in pairs]
-                write.connection.execute(table.insert().prefix_with("OR REPLACE"), rows)
-        if events:
-            frame = _read(events)
-            frame = frame.astype({c: float for c in ("timestamp", "rating") if c in frame})
-            first = write.reserve_events(len(frame), float(frame["timestamp"].max()))
-            frame["id"] = range(first, first + len(frame))
-            write.connection.execute(tables.events.insert(), frame.to_dict("records"))
-            met = {"listed": False, "available": True, "attributes": "{}", "revision": 0}
-            rows = [{"item_id": i} | met for i in frame["item_id"].unique()]
-            write.connection.execute(tables.items.insert().prefix_with("OR IGNORE"), rows)
-            click.echo(f"{len(frame)} events stored")
+@click.option("--events", metavar="FILE", help="A log: a file, a folder, a glob, or - for stdin.")
+@click.option("--items", metavar="FILE", help="The whole catalogue.")
+@click.option("--users", metavar="FILE", help="The users' attributes.")
+@click.option("--dump", type=click.Path(path_type=Path), help="A folder from `nextpick dump`.")
+@click.option("--partial", is_flag=True, help="The items file holds only some of the catalogue.")
+@click.option("--yes", is_flag=True, help="Allow dropping over a fifth of the catalogue.")
+@click.option("--dry-run", is_flag=True, help="Show the mapping and the summary; store nothing.")
+@_repeated(
+    "--column",
+    "columns",
+    metavar="OURS=THEIRS",
+    callback=_columns,
+    help="Map a column by its name, or by its position from 1 where there is no header.",
+)
+@click.option("--behavior", callback=_behavior, help="The behavior of a log with no such column.")
+@_repeated(
+    "--rename-behavior", "renames", metavar="OLD=NEW", callback=_renames, help="As in 0=view."
+)
+@_repeated(
+    "--rating-at-least",
+    "thresholds",
+    metavar="RATING=BEHAVIOR",
+    callback=_thresholds,
+    help="Turn ratings into behaviors, as in 4=like; the highest one reached counts.",
+)
+@click.option("--timezone", default="UTC", callback=_timezone, help="Of times with no offset.")
+@click.option(
+    "--date-format",
+    callback=_date_format,
+    help=f"A pattern such as '%d/%m/%Y %H:%M', or one of {', '.join(DATE_FORMATS)}.",
+)
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark.")
+@_repeated(
+    "--type",
+    "types",
+    metavar="ATTRIBUTE=TYPE",
+    callback=_types,
+    help=f"In place of the inferred type: {', '.join(TYPES)}.",
+)
+@click.option("--encoding", default="utf-8", callback=_encoding, help="Of CSV files.")
+@click.option("--separator", callback=_separator, help="If not a comma, semicolon, tab or ::.")
+@_repeated("--sheet", "sheets", metavar="NAME", help="The sheet of a workbook to read.")
+@click.option(
+    "--rejected",
+    type=click.Path(path_type=Path, file_okay=False),
+    help="The folder for rejected rows; by default `rejected` in the home.",
+)
+def import_files(
+    dump: Path | None, rejected: Path | None, decimal: str | None, **flags: Any
+) -> None:
+    """Store events, items and users from CSV, Parquet, JSON Lines or xlsx files."""
+    from nextpick_trainer.importing.run import Report, run_import
+    from nextpick_trainer.importing.state import State
+
+    arguments = {s: argument for s in SUBJECTS if (argument := flags.pop(s)) is not None}
+    if bool(dump) == bool(arguments) or "" in arguments.values():
+        raise click.UsageError("give a file with --events, --items or --users, or else --dump")
+    if list(arguments.values()).count("-") > 1:
+        raise click.UsageError("only one of the files can be standard input")
+    if flags["partial"] and not (dump or "items" in arguments):
+        raise click.UsageError("--partial goes with --items")
+    options = Options(decimal={"point": ".", "comma": ","}.get(decimal or ""), **flags)
+    state = State.load(dump) if dump else None
+    if dump:
+        arguments = {subject: str(dump / f"{subject}.csv") for subject in SUBJECTS}
+    settings = Settings.from_environment()
+    folder = rejected or (None if options.dry_run else settings.home / "rejected")
+    with _database(settings, "What was stored is kept: run the same command again.") as database:
+        if state:
+            with database.read() as connection:
+                state.check_fits(connection, database.head())
+        run_import(database, arguments, options, Report(click.echo, folder))
+        if options.dry_run:
+            click.echo("dry run: nothing was stored")
+        elif state:
+            # Last: the dump's events were sound in its store, whatever its erasures say of them.
+            state.restore(database)
+
+
+@click.command()
+@click.option("--out", required=True, type=click.Path(path_type=Path, file_okay=False))
+def dump(out: Path) -> None:
+    """Write the events, items and users to a folder, as files that import reads."""
+    from nextpick_trainer.importing.dump import write_dump
+
+    with _database(Settings.from_environment(), "The dump was not written.") as database:
+        counts = write_dump(database, out)
+    click.echo(f"wrote {', '.join(f'{n:,} {subject}' for subject, n in counts.items())} to {out}")
+
+
+@contextlib.contextmanager
+def _database(settings: Settings, aftermath: str) -> Iterator[Any]:
+    """The store, with a clear message if it or the disk fails on the way."""
+    import psycopg
+    import sqlalchemy as sa
+
+    from nextpick.db.database import Database
+
+    try:
+        with contextlib.closing(Database(settings)) as database:
+            yield database
+    except (sa.exc.OperationalError, sqlite3.OperationalError, psycopg.OperationalError) as error:
+        raise UserError(
+            f"the database failed: {getattr(error, 'orig', error)}. {aftermath}"
+        ) from None
+    except OSError as error:
+        raise UserError(f"{error}. {aftermath}") from None

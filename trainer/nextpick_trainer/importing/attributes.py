@@ -1,0 +1,127 @@
+"""The type of each attribute column, and its cells as values."""
+
+import decimal
+import math
+import re
+from collections import Counter
+from typing import Any
+
+from nextpick.records import Value
+from nextpick_trainer.importing.numbers import NumberColumn, is_placeholder
+from nextpick_trainer.importing.options import tidy
+from nextpick_trainer.importing.reading.typed import as_text
+
+BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+LIST_SEPARATOR = "|"
+TYPE_NAMES = {str: "text", list: "list", bool: "boolean", int: "number", float: "number"}
+_LONGEST_NUMBER = 40
+_EXACT_INTEGERS = 2**53
+# A postcode or a long code would not survive as a number.
+_CODE = re.compile(r"0[0-9]+|\+[0-9]{7,}|[0-9]{16,}")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z](Id|ID)$")
+_STARTS_AS_NUMBER = re.compile(r"-?[0-9][0-9.,]* ?[^\W\d]{1,4}$|[0-9.,]+ ?%$")
+
+
+class Unfit(ValueError):
+    """Its message is the cause under which the row is rejected."""
+
+
+class AttributeColumn:
+    """Sees every cell, then gives the narrowest type that fits them all."""
+
+    def __init__(self, name: str, stated: str | None) -> None:
+        self.name, self.stated = name, stated
+        self.numbers = NumberColumn(name)
+        self._counts: Counter[str] = Counter()
+        self._first_text = ""
+
+    def see(self, text: str, where: str) -> None:
+        if self.stated not in (None, "number") or not (text := text.strip()):
+            return
+        if LIST_SEPARATOR in text:
+            kind = "list"
+        elif len(text) > _LONGEST_NUMBER:
+            kind = "text"
+        elif text.lower() in BOOLEANS:
+            kind = "boolean"
+        elif _CODE.fullmatch(text):
+            kind = "code"
+        elif self.numbers.see(text, where):
+            kind = "number"
+        elif is_placeholder(text):
+            kind = "placeholder"
+        else:
+            kind = "measure" if _STARTS_AS_NUMBER.match(text) else "text"
+        self._counts[kind] += 1
+        if kind in ("text", "measure", "boolean") and not self._first_text:
+            self._first_text = f"{text[:60]!r} ({where})"
+
+    @property
+    def type(self) -> str:
+        kinds = self._counts.keys() - {"placeholder"}
+        if self.stated:
+            return self.stated
+        if "list" in kinds:
+            return "list"
+        if kinds in ({"number"}, {"boolean"}) and not _ID_NAME.search(self.name):
+            return kinds.pop()
+        return "text"
+
+    def doubt(self) -> str | None:
+        """Why the type may not be the one that was meant."""
+        counts, kind = self._counts, self.type
+        if kind in ("number", "boolean") and counts["placeholder"]:
+            return f"{self.name}: marks such as n/a count as empty ({counts['placeholder']:,})"
+        if self.stated or _ID_NAME.search(self.name):
+            return None
+        if kind == "list" and counts["list"] * 10 < counts.total():
+            return (
+                f"{self.name} is a list, though few cells have a {LIST_SEPARATOR};"
+                f" --type {self.name}=text keeps them whole"
+            )
+        mostly_numbers = (counts["number"] + counts["measure"]) * 2 >= counts.total()
+        if kind == "text" and mostly_numbers and self._first_text:
+            return (
+                f"{self.name} is text, since {self._first_text} is not a number;"
+                f" --type {self.name}=number rejects such rows"
+            )
+        return None
+
+    def read(self, texts: list[str]) -> list[Value | Unfit | None]:
+        kind = self.type
+        if self.stated == "text":
+            return [text or None for text in texts]
+        values = {text: self._read(text, kind) for text in set(texts)}
+        return [values[text] for text in texts]
+
+    def _read(self, text: str, kind: str) -> Value | Unfit | None:
+        text = tidy(text)
+        if kind in ("list", "words"):
+            parts = text.split(LIST_SEPARATOR if kind == "list" else None)
+            return [part.strip() for part in parts if part.strip()] or None
+        if kind not in ("number", "boolean") or not text:
+            return text or None
+        value = self.numbers.read(text) if kind == "number" else BOOLEANS.get(text.lower())
+        if value is None and not is_placeholder(text):
+            return Unfit(f"{self.name} is not a {kind}")
+        return value
+
+    def read_typed(self, cell: Any) -> Value | Unfit | None:
+        """A cell of JSON or Parquet has its own type."""
+        if type(cell) in (int, float) and _ID_NAME.search(self.name):
+            return as_text(cell) or None
+        return typed_value(self.name, cell)
+
+
+def typed_value(name: str, cell: Any) -> Value | Unfit | None:
+    if cell is None or isinstance(cell, str | bool):
+        return cell
+    if isinstance(cell, int) and abs(cell) > _EXACT_INTEGERS:
+        return str(cell)
+    if isinstance(cell, int | float | decimal.Decimal):
+        return float(cell) if math.isfinite(cell) else None
+    if isinstance(cell, list) and not any(isinstance(part, list | dict | tuple) for part in cell):
+        return [as_text(part) for part in cell if part is not None]
+    if isinstance(cell, list | dict):
+        return Unfit(f"{name} is nested; an attribute is text, a number, a boolean or a list")
+    return as_text(cell)

@@ -1,0 +1,167 @@
+"""Storing items and users, and dropping the items that a whole catalogue no longer has."""
+
+import contextlib
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+import sqlalchemy as sa
+
+from nextpick.db import tables
+from nextpick.db.database import Change, Database, Write
+from nextpick.db.writes import put_items, put_users
+from nextpick.errors import UserError
+from nextpick_trainer.importing.account import ERASED, PRESENT, STORED, Account, progress
+from nextpick_trainer.importing.attributes import TYPE_NAMES
+from nextpick_trainer.importing.erasures import Erasures
+from nextpick_trainer.importing.options import Options
+from nextpick_trainer.importing.profiles import Patch, ProfileReader
+from nextpick_trainer.importing.reading.sheets import Sheet
+
+ROWS_AT_ONCE = 2_000
+TYPE_SAMPLE = 10_000
+MOST_DROPPED_UNASKED = 1 / 5
+REPLACED = "replaced by a later row with the same id"
+_items = tables.items.c
+
+
+class _Rehearsed(Exception):
+    """Rolls back the write of a dry run."""
+
+
+class ProfileImport:
+    """Reads and checks the whole file of items or users when made; `store` then writes it."""
+
+    def __init__(
+        self,
+        sheets: list[Sheet],
+        database: Database,
+        options: Options,
+        scratch: Path,
+        account: Account,
+    ) -> None:
+        self._database, self._options, self._account = database, options, account
+        self._is_items = account.subject == "items"
+        self._head = database.head()
+        held_types = _held_types(database) if self._is_items and options.partial else {}
+        reader = ProfileReader(sheets, options, held_types, account)
+        self._key = reader.key
+        self.columns = [reader.key]
+        self._spool = scratch / account.subject
+        self._last_rows: dict[str, int] = {}
+        with self._spool.open("wb") as spool, progress(f"checking {account.subject}") as bar:
+            for n, (where, patch) in enumerate(reader.patches()):
+                if (owner := patch[self._key]) in self._last_rows:
+                    account.outcomes[REPLACED] += 1
+                    account.point_out(f"{self._key} repeats", 1, f"{owner!r} on {where}")
+                self._last_rows[owner] = n
+                spool.write(orjson.dumps(patch, option=orjson.OPT_APPEND_NEWLINE))
+                bar.update()
+        is_whole = self._is_items and not options.partial and reader.closes_catalog
+        self._closes = is_whole and bool(self._last_rows)
+        self._dropped = self._find_dropped(reader.ids) if self._closes else []
+
+    def _find_dropped(self, kept: set[str]) -> list[str]:
+        dropped, earlier = [], 0
+        with self._database.read() as connection:
+            query = sa.select(_items.item_id, _items.listed).execution_options(yield_per=10_000)
+            for item_id, listed in connection.execute(query):
+                if listed or not self._head.catalog_closed:
+                    earlier += 1
+                    if listed and item_id not in kept:
+                        dropped.append(item_id)
+        if not dropped:
+            return []
+        loss = f"{len(dropped):,} of the {earlier:,} items in the catalogue, such as {dropped[0]!r}"
+        if len(dropped) > earlier * MOST_DROPPED_UNASKED and not self._options.yes:
+            refusal = (
+                f"{self._account.files[0]} lacks {loss}. If they are no longer to be recommended,"
+                " add --yes; if the file only holds changes, add --partial."
+            )
+            if not self._options.dry_run:
+                raise UserError(refusal)
+            self._account.notes.append(refusal)
+        else:
+            self._account.notes.append(f"no longer recommended, since the file lacks them: {loss}")
+        return dropped
+
+    def store(self) -> None:
+        erasures, outcomes = Erasures(), self._account.outcomes
+        table, put = (tables.items, put_items) if self._is_items else (tables.users, put_users)
+        with progress(f"storing {self._account.subject}", len(self._last_rows)) as bar:
+            for patches in self._chunks():
+                bar.update(len(patches))
+                with self._write() as write:
+                    if not self._is_items:
+                        patches = self._without_erased(patches, erasures, write)
+                    before = write.head.revision
+                    put(write, patches)
+                    changed = sa.select(sa.func.count()).where(table.c.revision > before)
+                    stored = write.connection.execute(changed).scalar_one()
+                    outcomes.update({STORED: stored, PRESENT: len(patches) - stored})
+        if self._closes:
+            self._close_catalog()
+
+    def _chunks(self) -> Iterator[list[Patch]]:
+        with self._spool.open("rb") as spool:
+            patches = enumerate(map(orjson.loads, spool))
+            last = (patch for n, patch in patches if self._last_rows[patch[self._key]] == n)
+            while chunk := list(itertools.islice(last, ROWS_AT_ONCE)):
+                yield chunk
+
+    @contextlib.contextmanager
+    def _write(self) -> Iterator[Write]:
+        with contextlib.suppress(_Rehearsed), self._database.write() as write:
+            yield write
+            if self._options.dry_run:
+                raise _Rehearsed
+
+    def _without_erased(self, users: list[Patch], erasures: Erasures, write: Write) -> list[Patch]:
+        """A file cannot show that its attributes are newer than the erasure."""
+        erasures.refresh(write.connection, write.head)
+        times = erasures.times("user", (user["user_id"] for user in users))
+        kept = [user for user, erased_at in zip(users, times, strict=True) if erased_at < 0]
+        self._account.outcomes[ERASED] += len(users) - len(kept)
+        return kept
+
+    def _close_catalog(self) -> None:
+        for start in range(0, len(self._dropped), ROWS_AT_ONCE):
+            # An item that was posted while the import ran is newer than the file.
+            missing = tables.items.update().where(
+                _items.item_id.in_(self._dropped[start : start + ROWS_AT_ONCE]),
+                _items.revision <= self._head.revision,
+            )
+            with self._write() as write:
+                revision = write.record(Change.ITEMS)
+                write.connection.execute(missing.values(listed=False, revision=revision))
+        with self._write() as write:
+            if not write.head.catalog_closed:
+                write.head.catalog_closed = True
+                write.record(Change.ITEMS)
+
+
+def _held_types(database: Database) -> dict[str, str]:
+    """A few changed rows cannot tell that `size` is text, or that `tags` is a list."""
+    kinds: dict[str, Counter[type]] = defaultdict(Counter)
+    with database.read() as connection:
+        query = sa.select(_items.attributes).where(_items.listed).limit(TYPE_SAMPLE)
+        for attributes in connection.scalars(query):
+            for name, value in orjson.loads(attributes).items():
+                kinds[name][type(value)] += 1
+    names = TYPE_NAMES | {str: "token"}  # text, tidied as it is when the type is inferred
+    return {name: names[counts.most_common(1)[0][0]] for name, counts in kinds.items()}
+
+
+def note_unlisted(database: Database, account: Account) -> None:
+    """Ids that are spelled one way in the log and another in the catalogue show here."""
+    if database.head().catalog_closed:
+        with database.read() as connection:
+            query = sa.select(sa.func.count(), sa.func.min(_items.item_id))
+            count, example = connection.execute(query.where(_items.revision == 0)).one()
+        if count:
+            account.notes.append(
+                f"items that have events but are not in the catalogue are not recommended:"
+                f" {count:,}, such as {example!r}"
+            )

@@ -1,0 +1,1 @@
+"""Importing a log: read, check, match against the store, write."""

@@ -1,0 +1,175 @@
+"""The second pass: texts become events, by the rules that POST /events applies too."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nextpick.db.database import Database
+from nextpick.events import EARLIEST, LARGEST_AMOUNT
+from nextpick.records import CLOCK_TOLERANCE
+from nextpick_trainer.importing.account import Account, progress
+from nextpick_trainer.importing.batches import listing
+from nextpick_trainer.importing.events.anchors import find_anchor, first_free_second, set_anchor
+from nextpick_trainer.importing.events.spool import Spool
+from nextpick_trainer.importing.events.texts import AMOUNTS, ORIGIN, LogTexts
+from nextpick_trainer.importing.ids import ROUNDED, id_problems, places, point_out_ids
+from nextpick_trainer.importing.numbers import is_placeholder
+from nextpick_trainer.importing.options import Options, tidy_behavior
+from nextpick_trainer.importing.times import EARLIEST_SURE
+
+# Between the rows of a log with no times: it keeps their order, and claims no passing of time.
+ROW_SECONDS = 1e-6
+Problems = dict[int, str]  # the cause of rejection, by place in the batch
+
+
+class Checker:
+    def __init__(
+        self, log: LogTexts, database: Database, options: Options, account: Account
+    ) -> None:
+        self._log, self._database, self._options, self._account = log, database, options, account
+        self._ids = [name for name in log.fields if name.endswith("_id")]
+        self._now = time.time()
+        self._starts = np.cumsum([0, *log.sizes])
+        self._anchors = [find_anchor(database, checksum) for checksum in log.checksums]
+        self._behaviors: Counter[str] = Counter()
+        if not log.is_timed:
+            self._anchor_in_order()
+
+    def check(self, scratch: Path) -> Spool:
+        """The sound events. Only the fields that the log has are columns."""
+        texts = [(name, pa.string()) for name in (*self._ids, "behavior")]
+        numbers = [(name, pa.float64()) for name in ("timestamp", *self._log.amounts)]
+        schema = pa.schema(ORIGIN + texts + numbers)
+        spool = Spool(scratch / "events", schema, self._batches(schema))
+        if counts := [f"{name!r} {count:,}" for name, count in self._behaviors.most_common()]:
+            self._account.notes.append(f"the behaviors are {listing(counts, 12)}")
+        return spool
+
+    def reject(self, texts: pa.RecordBatch, problems: Problems) -> None:
+        order = sorted(problems)
+        rows = texts.take(pa.array(order, pa.int64())).to_pylist()
+        for place, row in zip(order, rows, strict=True):
+            cells = {name: row[name] for name in self._log.fields}
+            name = self._log.sheets[row["source"]].name
+            self._account.reject(name, row["line"], problems[place], cells)
+
+    def _anchor_in_order(self) -> None:
+        log = self._log
+        spans = [math.ceil(size * ROW_SECONDS) for size in log.sizes]
+        start = max(math.floor(self._now) - sum(spans), first_free_second(self._database))
+        for source, checksum in enumerate(log.checksums):
+            anchor = set_anchor(self._database, checksum, start, self._options.dry_run)
+            self._anchors[source] = anchor
+            start += spans[source]
+
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with progress("checking events", self._log.spool.rows) as bar:
+            for texts in self._log.spool:
+                columns: dict[str, Any] = {name: texts[name] for name, _ in ORIGIN}
+                # Where a row has several faults, the one that is found last is named.
+                problems: Problems = {}
+                for name in AMOUNTS:
+                    if name in self._log.amounts:
+                        columns[name] = self._amounts(name, texts[name], problems)
+                columns["timestamp"] = self._times(texts, problems)
+                columns["behavior"] = self._behavior(texts, columns.get("rating"), problems)
+                columns |= self._checked_ids(texts, problems)
+                events = pa.RecordBatch.from_pydict(columns, schema)
+                if problems:
+                    self.reject(texts, problems)
+                    events = events.filter(~np.isin(np.arange(len(events)), list(problems)))
+                for entry in events["behavior"].value_counts().to_pylist():
+                    self._behaviors[entry["values"]] += entry["counts"]
+                yield events
+                bar.update(len(texts))
+
+    def _where(self, texts: pa.RecordBatch) -> Callable[[int], str]:
+        name = self._log.sheets[texts["source"][0].as_py()].name
+        return lambda place: self._account.place(name, texts["line"][place].as_py())
+
+    def _checked_ids(self, texts: pa.RecordBatch, problems: Problems) -> dict[str, pa.Array]:
+        ids = {}
+        for name in self._ids:
+            problems |= id_problems(name, texts[name], required=name == "item_id")
+            point_out_ids(name, texts[name], self._where(texts), self._account)
+            ids[name] = pc.if_else(pc.equal(texts[name], ""), None, texts[name])
+        visitors = pc.coalesce(*(ids[name] for name in ("user_id", "session_id") if name in ids))
+        problems |= dict.fromkeys(places(visitors.is_null()), "it has no user_id or session_id")
+        return ids
+
+    def _amounts(self, name: str, texts: pa.Array, problems: Problems) -> pa.Array:
+        def read(text: str) -> float | None:
+            if not text.strip() or is_placeholder(text):
+                return None
+            number = self._log.amounts[name].read(text)
+            return math.nan if number is None else number
+
+        amounts = _map_distinct(read, texts, pa.float64())
+        problems |= dict.fromkeys(places(pc.is_nan(amounts)), f"{name} is not a number")
+        too_large = pc.greater(pc.abs(amounts), LARGEST_AMOUNT)
+        problems |= dict.fromkeys(places(too_large), f"{name} is beyond {LARGEST_AMOUNT:g}")
+        return amounts
+
+    def _behavior(self, texts: pa.RecordBatch, ratings: pa.Array, problems: Problems) -> pa.Array:
+        options = self._options
+        column = self._log.sheets[texts["source"][0].as_py()].mapping.fields.get("behavior")
+
+        def read(text: str) -> str:
+            name = text.lower() if column and column.type == "text" else tidy_behavior(text)
+            return options.renames.get(name, name) or options.behavior or ""
+
+        given = texts["behavior"] if column else pa.repeat("", len(texts))
+        behaviors = _map_distinct(read, given, pa.string())
+        for lowest, name in sorted(options.thresholds.items()):
+            reached = pc.greater_equal(ratings, lowest).fill_null(False)
+            behaviors = pc.if_else(reached, name, behaviors)
+        problems |= id_problems("behavior", behaviors, required=True)
+        if options.thresholds:
+            below = places(pc.equal(behaviors, ""))
+            problems |= dict.fromkeys(below, "rating reaches no --rating-at-least")
+        return behaviors
+
+    def _times(self, texts: pa.RecordBatch, problems: Problems) -> np.ndarray:
+        source = texts["source"][0].as_py()
+        anchor = self._anchors[source]
+        if not self._log.is_timed:
+            return anchor + (texts["n"].to_numpy() - self._starts[source]) * ROW_SECONDS
+        seconds, unreadable = self._log.times.read(texts["timestamp"])
+        too_late = seconds > self._now + CLOCK_TOLERANCE
+        problems |= unreadable
+        problems |= dict.fromkeys(places(too_late), "timestamp is more than a day ahead")
+        problems |= dict.fromkeys(places(seconds < EARLIEST), "timestamp is before the year 1")
+        oddities = {
+            "timestamp is before 1974; if it is no Unix time, use --date-format": (
+                seconds < EARLIEST_SURE
+            ),
+            "timestamp may have been rounded by a spreadsheet": pc.match_substring_regex(
+                texts["timestamp"], ROUNDED
+            ),
+        }
+        for oddity, mask in oddities.items():
+            if found := places(mask):
+                text = texts["timestamp"][found[0]].as_py()
+                example = f"{text!r} on {self._where(texts)(found[0])}"
+                self._account.point_out(oddity, len(found), example)
+        if anchor is None and ((seconds > self._now) & ~too_late).any():
+            checksum, dry_run = self._log.checksums[source], self._options.dry_run
+            anchor = self._anchors[source] = set_anchor(
+                self._database, checksum, self._now, dry_run
+            )
+        if anchor is not None:
+            was_ahead = (seconds > anchor) & (seconds <= anchor + CLOCK_TOLERANCE)
+            seconds = np.where(was_ahead, anchor, seconds)
+        return np.minimum(seconds, self._now)
+
+
+def _map_distinct(read: Callable[[str], Any], texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    coded = texts.dictionary_encode()
+    return pa.array(map(read, coded.dictionary.to_pylist()), kind).take(coded.indices)

@@ -1,0 +1,154 @@
+"""Which events of a log are new. DuckDB does the joins, and spills them to disk."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from nextpick.db import tables
+from nextpick_trainer.importing.events.spool import Spool
+
+MEMORY_LIMIT = "300MB"
+IDS_AT_ONCE = 50_000
+_KEY_SCHEMA = pa.schema(
+    [("n", pa.int64())]
+    + [(name, pa.string()) for name in ("user_id", "session_id", "item_id", "behavior", "event_id")]
+    + [("timestamp", pa.float64())]
+)
+# Digests of 128 bits take less room than the texts, and do not collide in practice.
+_KEY_MACRO = """
+    CREATE MACRO event_key(visitor, item, behavior, moment) AS md5_number(
+        visitor || chr(0) || item || chr(0) || behavior || chr(0) || floor(moment)::BIGINT
+    )"""
+_KEYS = """
+    md5_number(event_id) AS event_id,
+    event_key(coalesce('u' || user_id, 's' || session_id), item_id, behavior, timestamp) AS key"""
+
+
+class Copies:
+    """`is_new[n]` turns false once row n is known to be a copy of a stored or an earlier event."""
+
+    def __init__(self, events: Spool, row_count: int, has_parts: bool, scratch: Path) -> None:
+        self.is_new = np.ones(row_count, bool)
+        self.conflicts = np.zeros(0, np.int64)  # rows that reuse another event's event_id
+        self._events, self._scratch = events, scratch
+        self._has_ids = False
+        self._earliest, self._latest = math.inf, -math.inf
+        for batch in filter(len, events):
+            self._earliest = min(self._earliest, math.floor(pc.min(batch["timestamp"]).as_py()))
+            self._latest = max(self._latest, math.floor(pc.max(batch["timestamp"]).as_py()) + 1)
+            if "event_id" in batch.schema.names:
+                self._has_ids |= batch["event_id"].null_count < len(batch)
+        self._duck: duckdb.DuckDBPyConnection | None = None
+        self.seen = 0  # the last stored event that has been compared, or is our own
+        if self._has_ids:
+            self._strike_repeated_ids()
+        if has_parts:
+            self._strike_overlaps()
+
+    def close(self) -> None:
+        if self._duck:
+            self._duck.close()
+
+    def compare(self, connection: sa.Connection, last_event: int, first_row: int) -> None:
+        """Strike the rows from `first_row` on that others have stored since the last call."""
+        held = Spool(self._scratch / "held", _KEY_SCHEMA, self._stored(connection, last_event))
+        self.seen = last_event
+        if not held.rows:
+            return
+        # A stored event of a user may have come from the file's session, and been merged since.
+        merged = "CASE WHEN user_id IS NOT NULL THEN 's' || session_id END"
+        keys = f"n, {_KEYS}, event_key({merged}, item_id, behavior, timestamp) AS unmerged"
+        duck = self._pending()
+        _load(duck, "held", keys, held.schema, held)
+        duck.execute("DELETE FROM pending WHERE n < ?", [first_row])
+        if self._has_ids:
+            self._strike_pairs("event_id", "event_id", "event_id IS NOT NULL")
+        for theirs in ("key", "unmerged"):
+            self._strike_pairs("key", theirs, "event_id IS NULL")
+
+    def _stored(self, connection: sa.Connection, last_event: int) -> Iterator[pa.RecordBatch]:
+        events = tables.events.c
+        if not self._events.rows:
+            return
+        relevant = events.timestamp.between(float(self._earliest), float(self._latest))
+        if self._has_ids:
+            relevant |= events.event_id.is_not(None)
+        query = sa.select(events.id, *(events[name] for name in _KEY_SCHEMA.names[1:]))
+        for first in range(self.seen + 1, last_event + 1, IDS_AT_ONCE):
+            page = events.id.between(first, min(first + IDS_AT_ONCE - 1, last_event))
+            if rows := connection.execute(query.where(page, relevant)).all():
+                yield pa.record_batch(list(zip(*rows, strict=True)), schema=_KEY_SCHEMA)
+
+    def _pending(self) -> duckdb.DuckDBPyConnection:
+        """A connection whose table `pending` has the keys of the rows that are still new."""
+        if self._duck is None:
+            config = {"memory_limit": MEMORY_LIMIT, "threads": 2, "preserve_insertion_order": False}
+            config["temp_directory"] = str(self._scratch / "spill")
+            self._duck = duckdb.connect(config=config)  # type: ignore[arg-type]
+            self._duck.execute("SET enable_progress_bar = false")
+            self._duck.execute(_KEY_MACRO)
+            _load(self._duck, "pending", f"n, source, {_KEYS}", self._events.schema, self._events)
+        return self._duck
+
+    def _strike_repeated_ids(self) -> None:
+        duck = self._pending()
+        duck.execute("""
+            CREATE OR REPLACE TABLE struck AS
+            SELECT n, key <> first_key AS differs FROM pending JOIN (
+                SELECT event_id, min(n) AS first_n, arg_min(key, n) AS first_key
+                FROM pending WHERE event_id IS NOT NULL GROUP BY event_id HAVING count(*) > 1
+            ) USING (event_id) WHERE n > first_n""")
+        self.conflicts = duck.sql("SELECT n FROM struck WHERE differs").fetchnumpy()["n"]  # type: ignore[assignment]
+        self._strike()
+
+    def _strike_overlaps(self) -> None:
+        """Files that are imported together give what they would give one after the other."""
+        self._pending().execute("""
+            CREATE OR REPLACE TABLE struck AS
+            SELECT n FROM (
+                SELECT n, key, row_number() OVER (PARTITION BY key, source ORDER BY n) AS copy
+                FROM pending WHERE event_id IS NULL AND key IN (
+                    SELECT key FROM pending GROUP BY key HAVING min(source) < max(source)
+                )
+            ) QUALIFY n > min(n) OVER (PARTITION BY key, copy)""")
+        self._strike()
+
+    def _strike_pairs(self, ours: str, theirs: str, among: str) -> None:
+        """Each stored event stands for one row: the first copy for the first, and so on."""
+        duck = self._pending()
+        duck.execute(f"""
+            CREATE OR REPLACE TABLE struck AS
+            SELECT n, stored FROM (
+                SELECT n, {ours} AS k, row_number() OVER (PARTITION BY {ours} ORDER BY n) AS copy
+                FROM pending WHERE {among} AND {ours} IN (SELECT {theirs} FROM held)
+            ) JOIN (
+                SELECT n AS stored, {theirs} AS k, row_number() OVER (PARTITION BY {theirs}) AS copy
+                FROM held WHERE {theirs} IS NOT NULL
+            ) USING (k, copy)""")
+        duck.execute("DELETE FROM held WHERE n IN (SELECT stored FROM struck)")
+        self._strike()
+
+    def _strike(self) -> None:
+        duck = self._pending()
+        self.is_new[duck.sql("SELECT n FROM struck").fetchnumpy()["n"]] = False
+        duck.execute("DELETE FROM pending WHERE n IN (SELECT n FROM struck)")
+
+
+def _load(
+    duck: duckdb.DuckDBPyConnection,
+    table: str,
+    columns: str,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+) -> None:
+    duck.register("batches", pa.RecordBatchReader.from_batches(schema, iter(batches)))
+    absent = "".join(f", NULL::TEXT AS {n}" for n in _KEY_SCHEMA.names if n not in schema.names)
+    rows = f"SELECT * {absent} FROM batches"
+    duck.execute(f"CREATE OR REPLACE TABLE {table} AS SELECT {columns} FROM ({rows})")
+    duck.unregister("batches")

@@ -1,0 +1,47 @@
+"""The quickest way to insert many events into each database."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.csv
+
+from nextpick.db.database import Write
+
+ROWS_A_STATEMENT = 500
+# Every chunk touches the visitors' index all over, so as much of it as possible stays in memory.
+SQLITE_CACHE_KIB = 200_000
+
+_MEET = """INSERT INTO items (item_id, listed, available, attributes, revision)
+    SELECT value, false, true, '{{}}', 0 FROM {} WHERE true ON CONFLICT DO NOTHING"""
+
+
+def insert_events(write: Write, events: pa.Table, first_id: int) -> None:
+    events = events.append_column("id", pa.array(np.arange(len(events)) + first_id))
+    names = ", ".join(f'"{name}"' for name in events.column_names)
+    driver: Any = write.connection.connection.driver_connection
+    if write.connection.dialect.name == "sqlite":
+        driver.execute(f"PRAGMA cache_size = -{SQLITE_CACHE_KIB}")
+        row = f"({', '.join('?' * events.num_columns)})"
+        cells = np.empty((len(events), events.num_columns), object)
+        for place, column in enumerate(events.columns):
+            cells[:, place] = column.to_numpy()  # a null number is NaN, which SQLite takes as NULL
+        for start in range(0, len(events), ROWS_A_STATEMENT):
+            part = cells[start : start + ROWS_A_STATEMENT]
+            statement = f"INSERT INTO events ({names}) VALUES {', '.join([row] * len(part))}"
+            driver.execute(statement, part.ravel().tolist())
+    else:
+        text = io.BytesIO()
+        pyarrow.csv.write_csv(events, text, pyarrow.csv.WriteOptions(include_header=False))
+        with driver.cursor().copy(f"COPY events ({names}) FROM STDIN (FORMAT csv)") as copy:
+            copy.write(text.getbuffer())
+
+
+def meet_items(write: Write, item_ids: Sequence[str]) -> None:
+    """Give each item of an event its row, if it has none."""
+    is_sqlite = write.connection.dialect.name == "sqlite"
+    each = "json_each(?)" if is_sqlite else "json_array_elements_text(%s::json)"
+    write.connection.exec_driver_sql(_MEET.format(each), (orjson.dumps(item_ids).decode(),))

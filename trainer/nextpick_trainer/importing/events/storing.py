@@ -1,0 +1,153 @@
+"""Importing a log, in commits that are short enough for a running service to write between."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from nextpick.db.database import Database, Head, read_head
+from nextpick.records import DAY
+from nextpick_trainer.importing.account import ERASED, PRESENT, STORED, Account, progress
+from nextpick_trainer.importing.erasures import Erasures
+from nextpick_trainer.importing.events.checks import Checker
+from nextpick_trainer.importing.events.copies import Copies
+from nextpick_trainer.importing.events.inserts import insert_events, meet_items
+from nextpick_trainer.importing.events.texts import ORIGIN, LogTexts
+from nextpick_trainer.importing.options import Options
+from nextpick_trainer.importing.reading.sheets import Sheet
+
+LOCK_SECONDS = 0.7
+# A writer that waits for SQLite's lock tries for it every 0.1 s, and must find it free.
+PAUSE_SECONDS = 0.11
+FIRST_CHUNK, LARGEST_CHUNK = 20_000, 250_000
+EXPIRED = "left out: older than the retention period"
+
+
+class EventImport:
+    """Reads and checks the whole log when made; `store` then writes it."""
+
+    def __init__(
+        self,
+        sheets: list[Sheet],
+        database: Database,
+        options: Options,
+        scratch: Path,
+        account: Account,
+    ) -> None:
+        self._database, self._options, self._account = database, options, account
+        self._scratch = scratch
+        self._log = LogTexts(sheets, options, scratch, account)
+        self._checker = Checker(self._log, database, options, account)
+        self._events = self._checker.check(scratch)
+        self._erasures = Erasures()
+        self._chunk_size = FIRST_CHUNK
+        self._met = pa.array([], pa.string())
+        self.columns = self._log.fields
+
+    def store(self) -> None:
+        log = self._log
+        copies = Copies(self._events, log.spool.rows, len(log.sheets) > 1, self._scratch)
+        with contextlib.closing(copies), progress("storing events", self._events.rows) as bar:
+            self._reject_conflicts(copies.conflicts)
+            self._account.outcomes[PRESENT] -= len(copies.conflicts)
+            released = 0.0
+            for chunk in self._chunks():
+                first_row = chunk["n"][0].as_py()
+                # Most of the comparing is done before the lock is taken.
+                with self._database.read() as connection:
+                    head = read_head(connection)
+                    copies.compare(connection, head.last_event, first_row)
+                    if self._options.dry_run or not copies.is_new[chunk["n"].to_numpy()].any():
+                        self._select(chunk, copies, connection, head)
+                        bar.update(len(chunk))
+                        continue
+                if self._database.is_sqlite:
+                    time.sleep(max(0, released + PAUSE_SECONDS - time.monotonic()))
+                released = self._write(chunk, copies, first_row)
+                bar.update(len(chunk))
+
+    def _reject_conflicts(self, conflicts: np.ndarray) -> None:
+        """A column of codes that passes for event ids would otherwise lose most rows unnoticed."""
+        cause = "an earlier row has this event_id for another event; --column event_id= drops it"
+        is_conflict = np.zeros(self._log.spool.rows, bool)
+        is_conflict[conflicts] = True
+        for texts in self._log.spool if len(conflicts) else ():
+            found = np.flatnonzero(is_conflict[texts["n"].to_numpy()])
+            self._checker.reject(texts, dict.fromkeys(found.tolist(), cause))
+
+    def _chunks(self) -> Iterator[pa.Table]:
+        waiting = self._events.schema.empty_table()
+        for batch in self._events:
+            waiting = pa.concat_tables([waiting, pa.table(batch)])
+            while len(waiting) >= (size := self._chunk_size):
+                yield waiting[:size]
+                waiting = waiting[size:]
+        if len(waiting):
+            yield waiting
+
+    def _write(self, chunk: pa.Table, copies: Copies, first_row: int) -> float:
+        """Returns when the lock was given up, at the earliest."""
+        with self._database.write() as write:
+            locked = time.monotonic()
+            copies.compare(write.connection, write.head.last_event, first_row)
+            events = self._select(chunk, copies, write.connection, write.head)
+            if len(events):
+                newest = pc.max(events["timestamp"]).as_py()
+                insert_events(write, events, write.reserve_events(len(events), newest))
+                items = events["item_id"].unique()
+                unmet = items.filter(pc.invert(pc.is_in(items, self._met)))
+                meet_items(write, unmet.to_pylist())
+                self._met = pa.concat_arrays([self._met, unmet])[-LARGEST_CHUNK:]
+                copies.seen = write.head.last_event
+            pace = len(events) / (time.monotonic() - locked)
+        self._chunk_size = int(np.clip(pace * LOCK_SECONDS, FIRST_CHUNK // 4, LARGEST_CHUNK))
+        return time.monotonic()
+
+    def _select(
+        self, chunk: pa.Table, copies: Copies, connection: sa.Connection, head: Head
+    ) -> pa.Table:
+        """The events to store, as the table's columns. Accounts for all of the chunk."""
+        events = chunk.drop_columns([name for name, _ in ORIGIN])
+        events = self._keep(events, copies.is_new[chunk["n"].to_numpy()], PRESENT)
+        if days := head.rules.event_retention_days:
+            recent = events["timestamp"].to_numpy() >= time.time() - days * DAY
+            events = self._keep(events, recent, EXPIRED)
+        self._erasures.refresh(connection, head)
+        if self._erasures:
+            events = self._without_erased(events)
+        self._account.outcomes[STORED] += len(events)
+        return events
+
+    def _keep(self, events: pa.Table, kept: np.ndarray, otherwise: str) -> pa.Table:
+        self._account.outcomes[otherwise] += int((~kept).sum())
+        return events.filter(kept)
+
+    def _without_erased(self, events: pa.Table) -> pa.Table:
+        """As the erasure left the store: a user's event in an erased session loses only its id."""
+        by_user, by_session = self._precedes(events, "user"), self._precedes(events, "session")
+        owned = np.zeros(len(events), bool)
+        if "user_id" in events.column_names:
+            owned = events["user_id"].is_valid().to_numpy()
+        if by_session.any():
+            place = events.column_names.index("session_id")
+            sessions = pc.if_else(by_session, None, events[place])
+            events = events.set_column(place, "session_id", sessions)
+        return self._keep(events, ~np.where(owned, by_user, by_session), ERASED)
+
+    def _precedes(self, events: pa.Table, kind: Literal["user", "session"]) -> np.ndarray:
+        """Marks the events from before an erasure of their user, or of their session."""
+        if f"{kind}_id" not in events.column_names:
+            return np.zeros(len(events), bool)
+        coded = events[f"{kind}_id"].combine_chunks().dictionary_encode()
+        times = pa.array(self._erasures.times(kind, coded.dictionary.to_pylist()))
+        erased_at = times.take(coded.indices).fill_null(-np.inf).to_numpy()
+        # A log with no times cannot show that an event came after the erasure.
+        if not self._log.is_timed:
+            return np.isfinite(erased_at)
+        return events["timestamp"].to_numpy() <= erased_at

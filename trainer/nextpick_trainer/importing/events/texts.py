@@ -1,0 +1,141 @@
+"""The first pass over a log: its cells as text, and how its times and numbers are written."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nextpick.errors import UserError
+from nextpick_trainer.importing.account import Account, progress
+from nextpick_trainer.importing.batches import Batch, listing, read_batches
+from nextpick_trainer.importing.events.spool import Spool
+from nextpick_trainer.importing.numbers import NumberColumn, settle_marks
+from nextpick_trainer.importing.options import Options
+from nextpick_trainer.importing.reading.columns import REJECTION_COLUMN, SPELLINGS
+from nextpick_trainer.importing.reading.sheets import Sheet
+from nextpick_trainer.importing.reading.typed import as_text
+from nextpick_trainer.importing.times import TimeColumn
+
+AMOUNTS = ("rating", "value")
+# Where a row came from: its place in the import, its sheet's number, and its line.
+ORIGIN = [("n", pa.int64()), ("source", pa.int32()), ("line", pa.int64())]
+_CHECKSUMMED = ("user_id", "session_id", "item_id", "behavior", "timestamp")
+_LIKE_A_TIME = re.compile(
+    r"1\d{9}(\d{3}){0,3}(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
+    r"|.*(\d{1,4}([-/.])\d\d?\6\d{1,4}|\d:\d\d|[a-zA-Z]{3}.*\b(19|20)\d\d\b).*"
+)
+
+
+class LogTexts:
+    def __init__(
+        self, sheets: list[Sheet], options: Options, scratch: Path, account: Account
+    ) -> None:
+        self.sheets, self._account = sheets, account
+        for sheet in sheets:
+            _check_columns(sheet, options)
+        present = {name for sheet in sheets for name in sheet.mapping.fields} - {"time_of_day"}
+        self.fields = [name for name in SPELLINGS["events"] if name in present]
+        self.is_timed = "timestamp" in present
+        if self.is_timed and (odd := [s for s in sheets if "timestamp" not in s.mapping.fields]):
+            raise UserError(f"{odd[0].name} has no timestamp column, unlike the other files")
+        times = (sheet.mapping.fields.get("timestamp") for sheet in sheets)
+        in_seconds = all(column and column.type == "seconds" for column in times)
+        stated = options.date_format or ("seconds" if in_seconds else None)
+        self.times = TimeColumn(stated, options.timezone)
+        self.amounts = {name: NumberColumn(name) for name in AMOUNTS if name in present}
+        self.checksums: list[str] = []
+        self.sizes: list[int] = []
+        schema = pa.schema(ORIGIN + [(name, pa.string()) for name in self.fields])
+        self.spool = Spool(scratch / "texts", schema, self._read(schema))
+        self.times.settle()
+        semicolons = any(sheet.grid.separator == ";" for sheet in sheets)
+        settle_marks(self.amounts.values(), options.decimal, semicolons)
+        self._describe(options)
+
+    def _read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        done = 0
+        with progress("reading events") as bar:
+            for source, sheet in enumerate(self.sheets):
+                # Of the cells, so that it holds when the file is packed or saved another way.
+                digests = {name: hashlib.sha256() for name in _CHECKSUMMED}
+                first = done
+                for batch in read_batches(sheet, self._account):
+                    count = len(batch.lines)
+                    texts = {name: _texts(batch, name) for name in self.fields}
+                    for name in digests.keys() & sheet.mapping.fields.keys():
+                        digests[name].update("\0".join([*texts[name], ""]).encode())
+                    origin = {"n": np.arange(done, done + count), "line": batch.lines}
+                    origin["source"] = np.full(count, source, np.int32)
+                    columns = pa.RecordBatch.from_pydict(origin | texts, schema)
+                    self._see(columns, sheet)
+                    yield columns
+                    done += count
+                    bar.update(count)
+                whole = hashlib.sha256(b"".join(digest.digest() for digest in digests.values()))
+                self.checksums.append(whole.hexdigest())
+                self.sizes.append(done - first)
+
+    def _see(self, columns: pa.RecordBatch, sheet: Sheet) -> None:
+        if self.is_timed:
+            self.times.see(columns["timestamp"], sheet.name)
+        for name, amounts in self.amounts.items():
+            texts = columns[name].unique()
+            lines = columns["line"].take(pc.index_in(texts, columns[name]))
+            for text, line in zip(texts.to_pylist(), lines.to_pylist(), strict=True):
+                amounts.see(text, f"{sheet.name} line {line}")
+
+    def _describe(self, options: Options) -> None:
+        mapping = self._account.mapping
+        mapping["timestamp"][self.times.describe() if self.is_timed else "none: file order"] = None
+        if options.thresholds:
+            levels = (f"{name} from {low:g}" for low, name in sorted(options.thresholds.items()))
+            mapping["behavior"][f"by rating: {', '.join(levels)}"] = None
+        if options.behavior:
+            where = " where there is none" if mapping["behavior"] else ""
+            mapping["behavior"][f"{options.behavior}{where}"] = None
+        unused = {name: None for sheet in self.sheets for name in sheet.mapping.others}
+        if unused:
+            mapping["not used"][listing(list(unused), 30)] = None
+
+
+def _texts(batch: Batch, name: str) -> list[str]:
+    fields = batch.sheet.mapping.fields
+    if name not in fields:
+        return [""] * len(batch.lines)
+    texts = batch.texts(fields[name])
+    if name == "timestamp" and "time_of_day" in fields:
+        clocks = batch.texts(fields["time_of_day"])
+        return [f"{day} {clock}" for day, clock in zip(texts, clocks, strict=True)]
+    return texts
+
+
+def _check_columns(sheet: Sheet, options: Options) -> None:
+    fields, others = sheet.mapping.fields, sheet.mapping.others
+    unused = f" The columns not in use are {listing(list(others), 30)}." if others else ""
+    if options.thresholds and "rating" not in fields:
+        raise UserError(
+            f"--rating-at-least: {sheet.name} has no rating column."
+            f" Name it with --column rating=NAME.{unused}"
+        )
+    if not ("behavior" in fields or options.behavior or options.thresholds):
+        raise UserError(
+            f"{sheet.name} has no behavior column. Name it with --column behavior=NAME, or give"
+            f" every row one behavior, as in --behavior purchase.{unused}"
+        )
+    is_settled = any(flag.ours == "timestamp" for flag in sheet.mapping.flags)
+    if "timestamp" in fields or is_settled or REJECTION_COLUMN in sheet.header:
+        return
+    # Falling back on file order would hide a time column with a name that we do not know.
+    for column in others.values():
+        texts = [as_text(row[column.place])[:60] for row in sheet.sample if row[column.place :]]
+        times = [text for text in texts if _LIKE_A_TIME.fullmatch(text)]
+        if len(times) * 2 > len(texts):
+            raise UserError(
+                f"{sheet.name} has no timestamp column, but its column {column.name!r} holds"
+                f" {times[0]!r}. If that is the time, add --column timestamp={column.name};"
+                " to take the rows in file order, add --column timestamp="
+            )

@@ -1,0 +1,190 @@
+"""Rows of an items or a users file, as the patches that POST /items and /users would carry."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from nextpick.errors import UserError
+from nextpick_trainer.importing.account import Account, progress
+from nextpick_trainer.importing.attributes import BOOLEANS, AttributeColumn, Unfit, typed_value
+from nextpick_trainer.importing.batches import Batch, read_batches
+from nextpick_trainer.importing.ids import id_problems, point_out_ids
+from nextpick_trainer.importing.numbers import readings, settle_marks
+from nextpick_trainer.importing.options import Options
+from nextpick_trainer.importing.reading.columns import LISTING_COLUMN, spelling
+from nextpick_trainer.importing.reading.sheets import Sheet
+from nextpick_trainer.importing.reading.typed import ABSENT, as_text
+
+# What a dump says of an item: whether it is listed, and whether the catalogue is closed.
+LISTINGS = {
+    "listed": (True, True),
+    "dropped": (False, True),
+    "posted": (True, False),
+    "seen": (False, False),
+}
+_IN_STOCK = ("y", "t", "instock", "available", "limitedavailability", "preorder", "backorder")
+_SOLD_OUT = ("n", "f", "outofstock", "soldout", "unavailable", "notavailable", "discontinued")
+_AVAILABILITY = BOOLEANS | dict.fromkeys(_IN_STOCK, True) | dict.fromkeys(_SOLD_OUT, False)
+_STOCK_NAMES = ("stock", "instock", "inventory", "quantity", "qty", "stockquantity", "stocklevel")
+Patch = dict[str, Any]
+
+
+class ProfileReader:
+    """Reads the sheets once when made, to find each column's type."""
+
+    def __init__(
+        self, sheets: list[Sheet], options: Options, held_types: Mapping[str, str], account: Account
+    ) -> None:
+        self._sheets, self._account = sheets, account
+        self.key = "item_id" if account.subject == "items" else "user_id"
+        self.ids: set[str] = set()  # those of rejected rows too
+        self.closes_catalog = True
+        self.columns: dict[str, AttributeColumn] = {}
+        for sheet in sheets:
+            for name, column in sheet.mapping.others.items():
+                held = None if sheet.grid.is_typed else held_types.get(name)
+                stated = options.types.get(name) or column.type or held
+                self.columns.setdefault(name, AttributeColumn(name, stated))
+        with progress(f"reading {account.subject}") as bar:
+            for batch in (batch for sheet in sheets for batch in read_batches(sheet, None)):
+                self._see(batch)
+                bar.update(len(batch.lines))
+        numbers = [column.numbers for column in self.columns.values() if column.type == "number"]
+        semicolons = any(sheet.grid.separator == ";" for sheet in sheets)
+        settle_marks(numbers, options.decimal, semicolons)
+        self._describe()
+
+    def _see(self, batch: Batch) -> None:
+        sheet = batch.sheet
+        ids = batch.texts(sheet.mapping.fields[self.key])
+        places = [f"{sheet.name} line {line}" for line in batch.lines]
+        for name, column in sheet.mapping.others.items():
+            if self._is_text(sheet, name):
+                for text, owner, where in zip(batch.texts(column), ids, places, strict=True):
+                    if owner:  # a row of units or totals has no id, and says nothing of the type
+                        self.columns[name].see(text, where)
+
+    def _is_text(self, sheet: Sheet, name: str) -> bool:
+        return not sheet.grid.is_typed or self.columns[name].stated is not None
+
+    def _describe(self) -> None:
+        account = self._account
+        for sheet in self._sheets:
+            for name, column in sheet.mapping.others.items():
+                kind = self.columns[name].type if self._is_text(sheet, name) else "as typed"
+                kind = {"token": "text", "words": "list"}.get(kind, kind)
+                origin = "" if name == column.name else f" <- {column.name}"
+                account.mapping[name][f"attribute: {kind}{origin}"] = None
+        account.notes += filter(None, (column.doubt() for column in self.columns.values()))
+        stocks = [name for name in self.columns if spelling(name) in _STOCK_NAMES]
+        if stocks and self.key == "item_id" and "available" not in account.mapping:
+            account.notes.append(
+                f"{stocks[0]} is only an attribute; to hide what is sold out,"
+                f" add --column available={stocks[0]}"
+            )
+
+    def patches(self) -> Iterator[tuple[str, Patch]]:
+        """Those of the sound rows, each with its place; the other rows are rejected."""
+        for sheet in self._sheets:
+            for batch in read_batches(sheet, self._account):
+                yield from self._patches(batch)
+
+    def _patches(self, batch: Batch) -> Iterator[tuple[str, Patch]]:
+        sheet, account = batch.sheet, self._account
+        fields = {name: batch.texts(column) for name, column in sheet.mapping.fields.items()}
+        values = {name: self._values(batch, name) for name in sheet.mapping.others}
+        self.ids.update(fields[self.key])
+
+        def where(place: int) -> str:
+            return account.place(sheet.name, batch.lines[place])
+
+        problems: dict[int, str] = {}
+        for name in ("group_id", self.key):
+            if name in fields:
+                ids = pa.array(fields[name], pa.string())
+                problems |= id_problems(name, ids, required=name == self.key)
+                point_out_ids(name, ids, where, account)
+        for place, row in enumerate(batch.rows):
+            given = {
+                name: fields[name][place]
+                for name, column in sheet.mapping.fields.items()
+                if row[column.place] is not ABSENT
+            }
+            attributes = {name: v[place] for name, v in values.items() if v[place] is not ABSENT}
+            try:
+                if place in problems:
+                    raise Unfit(problems[place])
+                yield where(place), self._patch(given, attributes)
+            except Unfit as cause:
+                cells = given | self._rejected_cells(batch, place)
+                account.reject(sheet.name, batch.lines[place], str(cause), cells)
+
+    def _values(self, batch: Batch, name: str) -> list[Any]:
+        column, reader = batch.sheet.mapping.others[name], self.columns[name]
+        if not batch.sheet.grid.is_typed:
+            return reader.read(batch.texts(column))
+        texts = reader.read(batch.texts(column)) if reader.stated else None
+        return [
+            cell if cell is ABSENT
+            else texts[place] if texts and not isinstance(cell, list)
+            else reader.read_typed(cell)
+            for place, cell in enumerate(batch.cells(column))
+        ]  # fmt: skip
+
+    def _patch(self, given: dict[str, str], attributes: dict[str, Any]) -> Patch:
+        patch: Patch = {self.key: given[self.key], "attributes": attributes}
+        if text := given.get("attributes", "").strip():
+            attributes |= _json_attributes(text)
+        for value in attributes.values():
+            if isinstance(value, Unfit):
+                raise Unfit(*value.args)
+        if self.key == "item_id":
+            patch["listed"] = True
+        if "group_id" in given:
+            patch["group_id"] = given["group_id"] or None
+        if text := given.get("available", "").strip():
+            patch["available"] = _availability(text)
+        if text := given.get(LISTING_COLUMN, ""):
+            if text not in LISTINGS:
+                raise Unfit(f"{LISTING_COLUMN} is not one of {', '.join(LISTINGS)}")
+            patch["listed"], is_closed = LISTINGS[text]
+            self.closes_catalog &= is_closed
+        return patch
+
+    def _rejected_cells(self, batch: Batch, place: int) -> dict[str, str]:
+        """With each column's type, which a few mended rows could not tell."""
+        row, sheet = batch.rows[place], batch.sheet
+        cells = {name: row[column.place] for name, column in sheet.mapping.others.items()}
+        if sheet.grid.is_typed:
+            given = {name: cell for name, cell in cells.items() if cell is not ABSENT}
+            return {"attributes": as_text(given)} if given else {}
+        spelled = {"text": "token", "words": "token_seq"}
+        types = {name: self.columns[name].type for name in cells}
+        return {f"{name}:{spelled.get(kind, kind)}": cells[name] for name, kind in types.items()}
+
+
+def _availability(text: str) -> bool:
+    if numbers := readings(text):
+        return min(numbers.values()) > 0
+    # schema.org's values are addresses that end in InStock, OutOfStock and so on.
+    if (known := _AVAILABILITY.get(spelling(text.rpartition("schema.org/")[2]))) is None:
+        raise Unfit("available is not true, false, in stock, out of stock or a number")
+    return known
+
+
+def _json_attributes(text: str) -> dict[str, Any]:
+    try:
+        attributes = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        attributes = None
+    if not isinstance(attributes, dict):
+        raise Unfit("attributes is not a JSON object; --column attributes= makes it an attribute")
+    return {name: typed_value(name, value) for name, value in attributes.items()}
+
+
+def check_types_applied(options: Options, sheets: list[Sheet]) -> None:
+    names = {name for sheet in sheets for name in sheet.mapping.others}
+    for name in options.types.keys() - names:
+        raise UserError(f"--type {name}: the attributes are {', '.join(sorted(names)) or 'none'}")

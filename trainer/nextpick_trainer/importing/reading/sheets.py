@@ -1,0 +1,256 @@
+"""A file as a table: where its header is, and the rows below it."""
+
+import codecs
+import contextlib
+import functools
+import itertools
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nextpick.errors import UserError
+from nextpick_trainer.importing.options import ColumnFlag, Options, Subject
+from nextpick_trainer.importing.reading import typed
+from nextpick_trainer.importing.reading.columns import (
+    REJECTION_COLUMN,
+    REQUIRED,
+    Column,
+    Mapping,
+    map_columns,
+    parse_header,
+)
+from nextpick_trainer.importing.reading.delimited import (
+    SEPARATORS,
+    Broken,
+    Row,
+    Rows,
+    Unended,
+    delimited_rows,
+)
+from nextpick_trainer.importing.reading.files import JSON_SUFFIXES, ZIP, File
+
+HEADER_WITHIN_ROWS = 50
+_ANY_TYPE = ("available", "attributes")
+OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+
+
+@dataclass
+class Grid:
+    """One way to see a file as rows: by one separator, or one sheet of a workbook."""
+
+    name: str
+    read: Callable[..., Rows]
+    separator: str | None = None
+    is_typed: bool = False  # then its first row is the header
+
+    @functools.cached_property
+    def top(self) -> list[tuple[int, Sequence[Any]]]:
+        with contextlib.closing(self.read()) as rows:
+            filled = (row for row in rows if not _is_blank(row[1]))
+            first = itertools.islice(filled, HEADER_WITHIN_ROWS)
+            return [(line, cells) for line, cells in first if not isinstance(cells, Broken)]
+
+    @property
+    def usual_width(self) -> int:
+        return statistics.mode(len(cells) for _, cells in self.top) if self.top else 0
+
+
+@dataclass
+class Sheet:
+    grid: Grid
+    header_line: int  # 0 where the header is not a line of the file
+    header: Sequence[str]
+    mapping: Mapping
+
+    @property
+    def name(self) -> str:
+        return self.grid.name
+
+    @property
+    def sample(self) -> list[Sequence[Any]]:
+        return [cells for line, cells in self.grid.top if line > self.header_line]
+
+    def rows(self) -> Iterator[Row]:
+        """Each has a cell under every named column, or is broken."""
+        header, separator = list(self.header), self.grid.separator
+        width = max(column.place for column in parse_header(header)) + 1
+        extra = [cells[width:] for cells in self.sample]
+        ends_in_separator = bool(extra) and all(cells == [""] for cells in extra)
+        most = max(len(header), width + ends_in_separator)
+        is_padded = separator and width > 1 and all(name[:1] == " " for name in header[1:width])
+        for row in self.grid.read(padded=True) if is_padded else self.grid.read():
+            line, cells = row
+            if line <= self.header_line and self.header_line:
+                continue
+            if isinstance(cells, Broken):
+                yield row
+            elif self.grid.is_typed:
+                if line:
+                    yield line, self._with_plain_ids(cells)
+            elif not (cells and cells[0].strip()) and _is_blank(cells):
+                continue
+            elif cells == header and self.header_line:
+                yield line, self._broken("it repeats the header", cells)
+            elif separator is None:  # a workbook leaves out the empty cells at a row's end
+                yield line, [*cells, *[""] * (width - len(cells))]
+            elif not width <= len(cells) <= most:
+                cause = f"it has {'fewer' if len(cells) < width else 'more'} than {width} cells"
+                yield line, self._broken(cause, cells)
+            elif type(cells) is Unended and self._ends_in_cut_time(cells):
+                yield line, self._broken("the file ends in the middle of this timestamp", cells)
+            else:
+                yield row
+
+    def _with_plain_ids(self, cells: Sequence[Any]) -> Sequence[Any] | Broken:
+        for name, column in self.mapping.fields.items():
+            if type(cells[column.place]) in (list, dict, bool) and name not in _ANY_TYPE:
+                given = {
+                    k: v for k, v in zip(self.header, cells, strict=True) if v is not typed.ABSENT
+                }
+                return Broken(f"{name} is neither text nor a number", typed.as_text(given))
+        return cells
+
+    def _broken(self, cause: str, cells: Sequence[str]) -> Broken:
+        return Broken(cause, (self.grid.separator or ",").join(cells))
+
+    def _ends_in_cut_time(self, cells: Sequence[str]) -> bool:
+        column = self.mapping.fields.get("timestamp")
+        lengths = [len(row[-1]) for row in self.sample if type(row) is not Unended]
+        if column is None or column.place != len(cells) - 1 or len(lengths) < 3:
+            return False
+        return len(cells[-1]) < min(lengths) == max(lengths) >= 10
+
+
+def find_sheets(
+    file: File, subject: Subject, flags: Sequence[ColumnFlag], options: Options
+) -> list[Sheet]:
+    """None for an empty file; several only for the sheets that `--sheet` names."""
+    grids = [grid for grid in _grids(file, options) if grid.top]
+    if not grids:
+        _check_blank(file, options)
+        return []
+    if grids[0].separator is not None:
+        return [_best_sheet(grids, subject, flags)]
+    if len(grids) == 1 or options.sheets:
+        return [_best_sheet([grid], subject, flags) for grid in grids]
+    fitting = [grid for grid in grids if not _headed(grid, subject, flags).mapping.missing(subject)]
+    if len(fitting) != 1:
+        names = ", ".join(map(repr, typed.sheet_names(file)))
+        raise UserError(f"{file.name} has the sheets {names}; choose with --sheet")
+    return [_best_sheet(fitting, subject, flags)]
+
+
+def _check_blank(file: File, options: Options) -> None:
+    """A file with no readable row must not pass for an empty one."""
+    for grid in _grids(file, options):
+        for line, cells in grid.read():
+            if isinstance(cells, Broken):
+                raise UserError(
+                    f"{file.name} has no row that can be read. On line {line}, {cells.cause}:"
+                    f" {cells.text[:80]!r}"
+                )
+
+
+def _grids(file: File, options: Options) -> list[Grid]:
+    start = file.start().removeprefix(codecs.BOM_UTF8)
+    if start.startswith(b"PAR1"):
+        return [Grid(file.name, functools.partial(typed.parquet_rows, file), is_typed=True)]
+    if start.startswith(OLD_WORKBOOK):
+        raise UserError(f"{file.name} is an xls or a locked workbook; save it as xlsx or CSV")
+    if start.startswith(ZIP):
+        names = typed.sheet_names(file)
+        chosen = [name for name in names if name in options.sheets or not options.sheets]
+        if not chosen:
+            raise UserError(f"--sheet: the sheets of {file.name} are {', '.join(map(repr, names))}")
+        read = functools.partial(typed.workbook_rows, file)
+        return [Grid(f"{file.name}[{name}]", functools.partial(read, name)) for name in chosen]
+    if b"".join(start.split()).startswith(b"[{"):
+        raise UserError(f"{file.name} is one JSON array, not JSON Lines; `jq -c '.[]'` converts it")
+    is_json = file.name.lower().removesuffix(".gz").endswith(JSON_SUFFIXES)
+    if is_json or start.lstrip().startswith(b'{"'):
+        return [Grid(file.name, functools.partial(typed.json_rows, file), is_typed=True)]
+    read = functools.partial(delimited_rows, file, options.encoding)
+    separators = (options.separator,) if options.separator else SEPARATORS
+    return [Grid(file.name, functools.partial(read, mark), mark) for mark in separators]
+
+
+def _headed(grid: Grid, subject: Subject, flags: Sequence[ColumnFlag]) -> Sheet:
+    """The header is the row that names most of our fields; what is above it is a title."""
+    top = grid.top[:1] if grid.is_typed else grid.top
+    below = [*(cells for _, cells in grid.top[1:]), []]
+    flags = [flag for flag in flags if flag.position is None]
+    sheets = (
+        Sheet(grid, line, cells, map_columns(subject, parse_header(cells), flags, first))
+        for (line, cells), first in zip(top, below, strict=False)
+    )
+    return max(sheets, key=functools.partial(_fit, subject))
+
+
+def _fit(subject: Subject, sheet: Sheet) -> tuple[bool, int, int]:
+    mapping = sheet.mapping
+    places = [column.place for column in (*mapping.fields.values(), *mapping.others.values())]
+    return not mapping.missing(subject), len(mapping.fields), max(places, default=0)
+
+
+def _best_sheet(grids: list[Grid], subject: Subject, flags: Sequence[ColumnFlag]) -> Sheet:
+    sheet = max((_headed(g, subject, flags) for g in grids), key=functools.partial(_fit, subject))
+    if sheet.mapping.missing(subject):
+        widest = max(grids, key=lambda grid: grid.usual_width)
+        if not (widest.is_typed or _is_header(sheet)):
+            if all(flag.position is None for flag in flags):
+                raise UserError(_no_header(widest, subject))
+            sheet = _by_position(widest, subject, flags)
+    if missing := sheet.mapping.missing(subject):
+        raise UserError(
+            f"{sheet.name} has no {missing[0]} column. Its columns are"
+            f" {', '.join(repr(column.name) for column in parse_header(sheet.header)[:40])}."
+            f" Name the right one with --column {missing[0]}=NAME."
+        )
+    if sheet.mapping.doubts:
+        raise UserError(f"{sheet.name}: {sheet.mapping.doubts[0]}")
+    if REJECTION_COLUMN in sheet.header:
+        sheet.mapping.flags.update(flags)  # so that the same command takes the mended rows
+    return sheet
+
+
+def _is_header(sheet: Sheet) -> bool:
+    """Values such as `item` or `time` may occur in a row of data, but `user_id` does not."""
+    return any(column.name.lower().endswith("id") for column in sheet.mapping.fields.values())
+
+
+def _by_position(grid: Grid, subject: Subject, flags: Sequence[ColumnFlag]) -> Sheet:
+    width = grid.usual_width if grid.separator else max(len(cells) for _, cells in grid.top)
+    for flag in flags:
+        if flag.position is not None and not 1 <= flag.position <= width:
+            raise UserError(f"{flag}: the columns of {grid.name} are numbered 1 to {width}")
+    header = [str(place + 1) for place in range(width)]
+    columns = [Column(place, name, None) for place, name in enumerate(header)]
+    mapping = map_columns(subject, columns, flags, [])
+    mapping.others = {
+        (name if name != column.name else f"column_{name}"): column
+        for name, column in mapping.others.items()
+    }
+    return Sheet(grid, 0, header, mapping)
+
+
+def _no_header(grid: Grid, subject: Subject) -> str:
+    line, cells = next(row for row in grid.top if len(row[1]) == grid.usual_width)
+    if any("\0" in cell for cell in cells):
+        return f"{grid.name} is not UTF-8 text; if it is text, try --encoding utf-16-le"
+    text = (grid.separator or ",").join(cells)[:200]
+    shown = "".join(f"\n  {place}: {cell[:60]!r}" for place, cell in enumerate(cells[:20], 1))
+    fields = [group[0] for group in REQUIRED[subject]]
+    fields += ["behavior", "timestamp"] if subject == "events" else []
+    example = " ".join(f"--column {name}={place}" for place, name in enumerate(fields, 1))
+    return (
+        f"{grid.name} has no header that names {' and '.join(fields[:2])}. Line {line} is"
+        f" {text!r}, which gives the columns{shown}\n"
+        f"If that is data, give each field's position, as in {example}\n"
+        f"If it is a header, give the names, as in --column {fields[0]}=NAME"
+        + ("\nIf it is split wrongly, give --separator" if len(cells) == 1 else "")
+    )
+
+
+def _is_blank(cells: Sequence[Any]) -> bool:
+    return all(isinstance(cell, str) and not cell.strip() for cell in cells)

@@ -1,0 +1,88 @@
+"""One import: every file is read and checked before anything is stored."""
+
+import contextlib
+import dataclasses
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from nextpick.db.database import Database
+from nextpick.errors import UserError
+from nextpick_trainer.importing.account import Account
+from nextpick_trainer.importing.batches import open_sheets
+from nextpick_trainer.importing.catalog import ProfileImport, note_unlisted
+from nextpick_trainer.importing.events.storing import EventImport
+from nextpick_trainer.importing.options import ColumnFlag, Options, Subject
+from nextpick_trainer.importing.profiles import check_types_applied
+from nextpick_trainer.importing.reading.columns import check_flags_applied
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    say: Callable[[str], None]
+    rejected_folder: Path | None
+
+
+def run_import(
+    database: Database, arguments: Mapping[Subject, str], options: Options, report: Report
+) -> dict[Subject, Account]:
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nextpick-import-")))
+        accounts = {
+            s: stack.enter_context(contextlib.closing(Account(s, scratch))) for s in arguments
+        }
+        sheets = {
+            s: open_sheets(argument, _flags(s, arguments, options), options, scratch, accounts[s])
+            for s, argument in arguments.items()
+        }
+        applied = {f for found in sheets.values() for sheet in found for f in sheet.mapping.flags}
+        check_flags_applied(options.columns, applied)
+        check_types_applied(options, [*sheets.get("items", []), *sheets.get("users", [])])
+
+        imports: dict[Subject, EventImport | ProfileImport] = {}
+        for subject, account in accounts.items():
+            kind = EventImport if subject == "events" else ProfileImport
+            imports[subject] = kind(sheets[subject], database, options, scratch, account)
+            report.say("\n".join(account.describe_mapping()))
+            if account.read and account.causes.total() == account.read:
+                _summarize(account, imports[subject], options, report)
+                raise UserError(
+                    f"nothing was stored: no row is sound. See {account.first_rejection}"
+                )
+
+        # Events come last, so that a running service never shows an item the catalogue lacks.
+        for subject in sorted(imports, key=lambda subject: subject == "events"):
+            imports[subject].store()
+            if subject == ("events" if "events" in imports else "items") and not options.dry_run:
+                note_unlisted(database, accounts[subject])
+            _summarize(accounts[subject], imports[subject], options, report)
+    return accounts
+
+
+def _flags(
+    subject: Subject, arguments: Mapping[Subject, str], options: Options
+) -> list[ColumnFlag]:
+    """A name may fit any file, but a position means the first unless the flag names its file."""
+    is_first = subject == next(iter(arguments))
+    return [
+        flag
+        for flag in options.columns
+        if flag.subject == subject or (not flag.subject and (is_first or flag.position is None))
+    ]
+
+
+def _summarize(
+    account: Account, done: EventImport | ProfileImport, options: Options, report: Report
+) -> None:
+    report.say("\n".join(account.summarize(options.dry_run)))
+    if not (account.causes and report.rejected_folder):
+        return
+    stem = f"{account.subject}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([f"{stem}.csv"], (f"{stem}-{n}.csv" for n in itertools.count(2)))
+    path = next(p for name in names if not (p := report.rejected_folder / name).exists())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    account.save_rejected(path, done.columns)
+    again = " with --partial" if account.subject == "items" else ""
+    report.say(f"  the rejected rows, to mend and import{again}, are in {path}")

@@ -1,0 +1,77 @@
+"""`store.json` of a dump: what a store holds besides its events, items and users."""
+
+from pathlib import Path
+
+import pydantic
+import sqlalchemy as sa
+
+from nextpick.db import tables
+from nextpick.db.database import Change, Database, Head
+from nextpick.db.writes import insert
+from nextpick.errors import UserError
+from nextpick.records import Rules
+
+STATE_FILE = "store.json"
+
+
+class State(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        extra="forbid", allow_inf_nan=False, ser_json_bytes="hex", val_json_bytes="hex"
+    )
+
+    rules: Rules
+    clock: float
+    secret: bytes = pydantic.Field(min_length=16, max_length=64)  # keys the hashes in `erasures`
+    erasures: list[tuple[bytes, float]]
+    imported_files: dict[str, float]
+
+    @classmethod
+    def of(cls, connection: sa.Connection, head: Head) -> "State":
+        erasures = connection.execute(tables.erasures.select())
+        files = connection.execute(tables.imported_files.select())
+        return cls(
+            rules=head.rules,
+            clock=head.clock,
+            secret=head.secret,
+            erasures=[(row.visitor_key, row.erased_at) for row in erasures],
+            imported_files={row.checksum: row.first_timestamp for row in files},
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> "State":
+        path = folder / STATE_FILE
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise UserError(f"{folder} is not a whole dump: {error}") from None
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"]))
+            raise UserError(f"{path} is damaged: {where} {fault['msg']}") from None
+
+    def check_fits(self, connection: sa.Connection, head: Head) -> bool:
+        """Whether the store can take the dump's secret. Its own erasures depend on its own."""
+        if head.secret == self.secret or not connection.execute(tables.erasures.select()).first():
+            return True
+        if self.erasures:
+            raise UserError(
+                "both this store and the dump have erased visitors, and the two lists cannot be"
+                " joined; import the dump into an empty store"
+            )
+        return False
+
+    def restore(self, database: Database) -> None:
+        with database.write() as write:
+            head = write.head
+            if self.check_fits(write.connection, head):
+                head.secret = self.secret
+            head.rules, head.clock = self.rules, max(head.clock, self.clock)
+            revision = write.record(Change.RESET)
+            erasures = [
+                {"visitor_key": key, "erased_at": erased_at, "revision": revision}
+                for key, erased_at in self.erasures
+            ]
+            files = [{"checksum": c, "first_timestamp": t} for c, t in self.imported_files.items()]
+            for table, rows in ((tables.erasures, erasures), (tables.imported_files, files)):
+                if rows:
+                    insert(write, table, rows, replace=False)
