@@ -1,0 +1,1 @@
+"""Measuring lists on a shop's own log."""

@@ -1,0 +1,98 @@
+"""Which events are learned, at which moments a list is asked for, and what it should hold.
+
+The three protocols take the same arguments. `wanted` marks the events that a list could foresee.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nextpick_trainer.blend.moments import Moments, find_moments
+from nextpick_trainer.evaluation.metrics import NOTHING, Wanted
+from nextpick_trainer.log import Log
+
+LATER_SHARE = 0.1
+FIRST_ITEMS = 20
+TESTED_SHARE = 0.2
+
+
+class Split(NamedTuple):
+    learned: np.ndarray  # [events]; of each visitor, some first events
+    replayed: bool  # whether the other events then arrive as live traffic
+
+
+def wanted_events(log: Log, repeats: bool) -> np.ndarray:
+    is_target = log.behavior == 0
+    return is_target if repeats else log.is_first(is_target)
+
+
+def time_split(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Split:
+    """One moment for the whole shop: the newest tenth of the events come after it."""
+    cut = int(len(log) * (1 - LATER_SHARE))
+    learned = log.time < log.time[log.by_time[cut]]
+    # Where most events share one time, their order of arrival is all that parts them.
+    if np.count_nonzero(learned) < cut // 2:
+        learned[log.by_time[:cut]] = True
+    return Split(learned, replayed=True)
+
+
+def leave_last_out(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Split:
+    """MBCCL's: each visitor's last wanted event is withheld, with all that follows it."""
+    last = np.full(log.visitor_count, -1)
+    np.maximum.at(last, log.visitor[wanted], np.flatnonzero(wanted))
+    return _cut_at(log, np.where(last > log.starts[:-1], last, len(log)))
+
+
+def first_items(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Split:
+    """Hybrid GRU-Rec's: of a fifth of the visitors, only the first 20 items are known."""
+    firsts = np.flatnonzero(log.is_first())
+    bounds = np.searchsorted(firsts, log.starts)
+    eligible = np.flatnonzero(np.diff(bounds) > FIRST_ITEMS)
+    tested = rng.permutation(eligible)[: int(np.ceil(len(eligible) * TESTED_SHARE))]
+    cuts = np.full(log.visitor_count, len(log))
+    cuts[tested] = firsts[bounds[tested] + FIRST_ITEMS]
+    return _cut_at(log, cuts)
+
+
+PROTOCOLS = {"time": time_split, "last": leave_last_out, "first-20": first_items}
+
+
+def moments_after(log: Log, split: Split, wanted: np.ndarray, rng: np.random.Generator) -> Moments:
+    """Both horizons if later events are replayed; otherwise one list a visitor, at their cut."""
+    known = np.count_nonzero(split.learned)
+    if split.replayed:
+        moments = find_moments(log, wanted, rng)
+        moments = moments.take(~split.learned[moments.start])
+        return moments._replace(known=moments.known.clip(min=known))
+    visitors = np.unique(log.visitor[wanted & ~split.learned])
+    seen = np.bincount(log.visitor[split.learned], minlength=log.visitor_count)[visitors]
+    ends = log.starts[visitors + 1]
+    return Moments(log.starts[visitors] + seen, ends, np.full(len(visitors), known))
+
+
+def sample_visitors(
+    log: Log, moments: Moments, most: int, most_each: int, rng: np.random.Generator
+) -> Moments:
+    """Up to `most` moments, of randomly chosen visitors."""
+    turn = rng.permutation(log.visitor_count)[log.visitor[moments.start]]
+    order = np.lexsort((rng.random(len(turn)), turn))
+    among_own = np.arange(len(order)) - np.searchsorted(turn[order], turn[order])
+    return moments.take(np.sort(order[among_own < most_each][:most]))
+
+
+def find_wanted(log: Log, moments: Moments, wanted: np.ndarray) -> Wanted:
+    """The rows of the events marked in `wanted` that follow each moment."""
+    events = np.flatnonzero(wanted)
+    first, last = np.searchsorted(events, moments.start), np.searchsorted(events, moments.end)
+    counts = last - first
+    owner = np.repeat(np.arange(len(counts)), counts)
+    places = np.arange(len(owner)) + (first - (counts.cumsum() - counts))[owner]
+    cells = np.ones(len(owner), bool), (owner, log.row[events[places]])
+    next_row = np.full(len(counts), NOTHING)
+    next_row[counts > 0] = log.row[events[first[counts > 0]]]
+    return Wanted(sparse.csr_array(cells, (len(counts), log.row_count)), next_row)
+
+
+def _cut_at(log: Log, cuts: np.ndarray) -> Split:
+    return Split(np.arange(len(log)) < cuts[log.visitor], replayed=False)
