@@ -65,6 +65,11 @@ class ModelWatch:
             for result in TRAINING_RESULTS:
                 metrics.last_training.labels(result).set(training.get("result") == result)
 
+    async def forget_pruned(self) -> None:
+        """A pruned version may hold an erased visitor, so this machine's copy must go too."""
+        if self._store_up:
+            await asyncio.to_thread(self._artifacts.forget_pruned)
+
     def close(self) -> None:
         if self._serving:
             metrics.model_workers.labels(self._version or "none").dec()

@@ -32,6 +32,7 @@ class Upkeep:
             (self.follow_feed, 0.25),
             (self._context.models.check, 1),
             (self._context.models.report_training, 5),
+            (self._context.models.forget_pruned, 60),
             (self._reread_keys, 1),
             (self._collect_after_swap, 1),
             (_stop_if_orphaned, 1),
