@@ -14,14 +14,13 @@ BOUNDS = {
     "time_dimensions": (2, 256),
     "history": (1, 500),
     "dropout": (0, 0.95),
-    "graph_share": (0, 100),
     "initial_weight": (0, 100),
     "final_weight": (0, 100),
     "temperature": (0.01, 100),
     "contrast_size": (2, 8192),
     "negatives": (1, 65536),
     "hardness": (0, 10),
-    "auxiliary_weight": (0, 100),
+    "auxiliary_share": (0, 1),
     "learning_rate": (1e-6, 1),
     "network_learning_rate": (1e-6, 1),
     "weight_decay": (0, 10),
@@ -46,17 +45,16 @@ class MbcclConfig:
     time_dimensions: int = 16
     history: int = 10  # interactions in each behavior's initial and final window
     dropout: float = 0.2
-    graph_share: float = 0.3  # of a visitor's graph embedding, beside their temporal one
 
     pairing: Pairing = "collaborative"
-    initial_weight: float = 0.01  # lambda 1
-    final_weight: float = 0.05  # lambda 2
+    initial_weight: float = 0.02  # lambda 1
+    final_weight: float = 0.1  # lambda 2
     temperature: float = 0.5
     contrast_size: int = 64  # visitors, and as many items, contrasted in a batch
 
-    negatives: int = 512  # shared by a batch
+    negatives: int = 256  # for each event
     hardness: float = 1.0  # how much more a high-scoring negative counts; 0 is plain BPR
-    auxiliary_weight: float = 0.3  # of another behavior's event in BPR; the target's is 1
+    auxiliary_share: float = 0.3  # of the other behaviors' events, ranked in each epoch
 
     learning_rate: float = 0.02  # of the embeddings
     network_learning_rate: float = 0.005
@@ -65,6 +63,26 @@ class MbcclConfig:
     propagations: int = 32  # passes over the whole graph in an epoch, at most one a batch
     epochs: int = 20
     patience: int = 3
+
+    @classmethod
+    def paper(cls) -> "MbcclConfig":
+        """The paper's settings for Tmall. It trains many times slower than the default."""
+        return cls(
+            dimensions=32,
+            layers=3,
+            heads=6,
+            dropout=0.7,
+            initial_weight=0.1,
+            final_weight=0.5,
+            contrast_size=128,
+            hardness=0,
+            auxiliary_share=0,
+            learning_rate=1e-3,
+            network_learning_rate=1e-3,
+            weight_decay=0,
+            batch_size=128,
+            propagations=1024,
+        )
 
     def __post_init__(self) -> None:
         for name, (least, most) in BOUNDS.items():

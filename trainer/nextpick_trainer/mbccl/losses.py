@@ -1,4 +1,4 @@
-"""The terms of MBCCL's loss (eq. 17-19). They are means, where the paper's are sums."""
+"""The terms of MBCCL's loss (eq. 17-19)."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from torch.nn import functional
 def info_nce(anchors: Tensor, partners: Tensor, temperature: float) -> Tensor:
     """Row n of both [n, d] is a positive pair, and every other pair is negative."""
     cosines = functional.normalize(anchors) @ functional.normalize(partners).T
-    return -(cosines / temperature).log_softmax(1).diagonal().sum() / max(len(anchors), 1)
+    return -(cosines / temperature).log_softmax(1).diagonal().sum()
 
 
 def contrast_each(views: Tensor, present: Tensor, temperature: float) -> Tensor:

@@ -18,6 +18,7 @@ class Encoded(NamedTuple):
 
     index: np.ndarray  # [all nodes]: each one's position in `vectors`
     vectors: Tensor  # [nodes, d], over all behaviors
+    dropped: Tensor  # the same after dropout, as the attention reads them
     seat_index: np.ndarray  # [nodes, behaviors]: positions in the next two
     by_behavior: Tensor  # [seats, d]: E_b of eq. 6
     enhanced: Tensor  # [seats, d]: E^a_b of eq. 15
@@ -96,7 +97,8 @@ class Mbccl(nn.Module):
         summed = (by_behavior + enhanced) * (depth * shares[:, None])
         vectors = base.index_add(0, self.tensor(owner), summed.float()) / (depth + 1)
         seat_index = np.cumsum(seated).reshape(seated.shape) - 1
-        return Encoded(np.cumsum(marked) - 1, vectors, seat_index, by_behavior, enhanced)
+        dropped = self.dropout(vectors) if self.config.temporal else vectors
+        return Encoded(np.cumsum(marked) - 1, vectors, dropped, seat_index, by_behavior, enhanced)
 
     def _enhance(
         self, graph: Graph, propagation: Propagation, owners: list[Tensor], owned: sparse.csr_array
@@ -114,12 +116,9 @@ class Mbccl(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """E^F_b or E^I_b (eq. 12) of each window of `nodes`: see `TemporalAttention`."""
         seat = encoded.seat_index[encoded.index[nodes[windows.owner]], windows.behavior]
-        vectors = encoded.vectors
-        if self.noise is not None:
-            vectors = self.dropout(vectors)
         return (self.final if final else self.initial)(
-            self.take(encoded.by_behavior, seat),
-            self.take(vectors, encoded.index[windows.neighbour]),
+            self.take(encoded.by_behavior, seat) + self.take(encoded.enhanced, seat),
+            self.take(encoded.dropped, encoded.index[windows.neighbour]),
             self.tensor(windows.slot),
             self.tensor(windows.filled),
         )

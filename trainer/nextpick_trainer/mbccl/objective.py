@@ -1,5 +1,7 @@
 """Batches of a log's events, and MBCCL's joint loss on them (eq. 16-20)."""
 
+import math
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -14,6 +16,8 @@ from nextpick_trainer.mbccl.propagation import Propagation
 
 # A visitor's consecutive events go into a batch together, since they share most of their windows.
 RUN = 4
+# So many events share their negatives; one set for a whole batch made the gradient noisy.
+GROUP = 256
 # A batch touches every embedding in the optimizer, so their number must not grow with the log.
 FEWEST_BATCHES, MOST_BATCHES = 16, 1024
 
@@ -23,13 +27,13 @@ class Objective:
         self, config: MbcclConfig, log: Log, graph: Graph, random: np.random.Generator
     ) -> None:
         self.config, self.log, self.graph, self.random = config, log, graph, random
-        self.weight = np.where(log.behavior == 0, 1, config.auxiliary_weight).astype(np.float32)
         self.has = sparse.csr_array(
             (np.ones(len(log), bool), (log.visitor, log.row)), (log.visitor_count, log.row_count)
         )
         # Negatives are drawn half evenly and half by popularity, which finds hard ones sooner.
         visits = np.bincount(log.row, minlength=log.row_count)
         self.chance = (visits + visits.mean() + 1e-9) / (2 * visits.sum() + 1e-9 * len(visits))
+        self.log_rarity = -np.log(self.chance).astype(np.float32)
         seated = graph.seat[: graph.owners] >= 0
         paired = np.flatnonzero(seated[:, 0] & seated[:, 1:].any(1))
         sides = paired[paired < graph.visitors], paired[paired >= graph.visitors]
@@ -38,7 +42,8 @@ class Objective:
 
     def batches(self, among: np.ndarray | None = None) -> list[np.ndarray]:
         """An epoch: the positions of events, shuffled by runs."""
-        chosen = self.random.random(len(self.log)) < self.weight
+        chosen = self.random.random(len(self.log)) < self.config.auxiliary_share
+        chosen |= self.log.behavior == 0
         events = np.flatnonzero(chosen if among is None else chosen & among)
         run = (np.arange(len(events)) + self.random.integers(RUN)) // RUN
         events = events[np.argsort(self.random.random(len(events) + 1)[run], kind="stable")]
@@ -46,12 +51,13 @@ class Objective:
         return [np.sort(batch) for batch in np.array_split(events, count) if len(batch)]
 
     def loss(self, model: Mbccl, propagation: Propagation, events: np.ndarray) -> Tensor:
-        """Eq. 20."""
+        """Eq. 20, for each of the batch's events."""
         config, graph = self.config, self.graph
         visitor = self.log.visitor[events]
         visitors, first, run = np.unique(visitor, return_index=True, return_inverse=True)
         positives = graph.visitors + self.log.row[events]
-        negatives, log_weight = self._negatives(visitors)
+        groups = math.ceil(len(events) / GROUP)
+        negatives = self.random.choice(len(self.chance), (groups, config.negatives), p=self.chance)
         sides = [
             self.random.choice(side, min(len(side), config.contrast_size), replace=False)
             for side in self.sides
@@ -67,37 +73,46 @@ class Objective:
                 graph.windows(contrasted, ends, config.history, final=False),
                 graph.windows(contrasted, ends, config.history, final=True),
             ]
-        wanted = [visitors, positives, negatives, contrasted, *(w.neighbour for w in windows)]
-        encoded = model.encode(graph, propagation, wanted)
-        own, positive, negative = model.take(
-            encoded.vectors, encoded.index[np.concatenate(wanted[:3])]
-        ).split([len(nodes) for nodes in wanted[:3]])
-        allowed = model.tensor(log_weight)
-
-        def ranking(users: Tensor, positive: Tensor, log_weight: Tensor) -> Tensor:
-            scores = (users * positive).sum(1), users @ negative.T
-            return losses.bpr(*scores, log_weight, config.hardness).mean()
-
+        ranked = [visitors, positives, graph.visitors + negatives.ravel()]
+        encoded = model.encode(
+            graph, propagation, [*ranked, contrasted, *(each.neighbour for each in windows)]
+        )
+        vectors = model.take(encoded.vectors, encoded.index[np.concatenate(ranked)])
+        own, positive, negative = vectors.split([len(nodes) for nodes in ranked])
         if config.temporal:
-            # The graph has seen the event and would leave the temporal module nothing to learn,
-            # so each of the two ranks on its own.
             users = model.take(model.preference(encoded, visitors, windows[0], final=False), run)
             users = users + model.preference(encoded, visitor, windows[1], final=True)
-            loss = ranking(users, positive, model.take(allowed, run))
-            loss = loss + config.graph_share * ranking(own, model.take(positive, first), allowed)
         else:
-            loss = ranking(model.take(own, run), positive, model.take(allowed, run))
+            users = model.take(own, run)
+        loss = self._ranking(users, positive, negative, visitor, negatives)
         if sides:
             loss = loss + self._contrast(model, encoded, sides, windows[2:])
-        return loss
+        return loss / len(events)
 
-    def _negatives(self, visitors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Nodes [negatives], and their `log_weight` [visitors, negatives] in `losses.bpr`."""
-        drawn = self.random.choice(len(self.chance), self.config.negatives, p=self.chance)
-        rows, times = np.unique(drawn, return_counts=True)
-        log_weight = np.log(times / self.chance[rows]).astype(np.float32)
-        has = self.has[visitors][:, rows].toarray()
-        return self.graph.visitors + rows, np.where(has, np.float32(-1e4), log_weight)
+    def _ranking(
+        self,
+        users: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        visitor: np.ndarray,
+        rows: np.ndarray,
+    ) -> Tensor:
+        """The sum of eq. 19 over users [n, d]; each group of them has its own negative `rows`."""
+        terms = []
+        for some, scores, against, whose, drawn in zip(
+            users.tensor_split(len(rows)),
+            (users * positive).sum(1).tensor_split(len(rows)),
+            negative.unflatten(0, rows.shape),
+            np.array_split(visitor, len(rows)),
+            rows,
+            strict=True,
+        ):
+            distinct, at = np.unique(whose, return_inverse=True)
+            has = self.has[distinct][:, drawn].toarray()
+            log_weight = np.where(has, np.float32(-1e4), self.log_rarity[drawn])[at]
+            weights = torch.as_tensor(log_weight, device=users.device)
+            terms.append(losses.bpr(scores, some @ against.T, weights, self.config.hardness))
+        return torch.cat(terms).sum()
 
     def _contrast(
         self, model: Mbccl, encoded: Encoded, sides: list[np.ndarray], windows: list[Windows]
@@ -119,16 +134,16 @@ class Objective:
             final = views(model.attend(encoded, nodes, windows[1], final=True)[0])
         else:
             initial = final = views(model.take(encoded.by_behavior, seats))
-        terms = []
-        for early, late, has in zip(initial, final, present.split(sizes), strict=True):
-            if config.pairing == "cml":
-                pair = [losses.info_nce(late[:, 0], late[:, 1:].sum(1), config.temperature)] * 2
-            elif config.pairing == "s-mbrec":
-                pair = [losses.contrast_each(late, has, config.temperature)] * 2
-            else:
-                pair = [
-                    losses.contrast_each(early, has, config.temperature),
-                    losses.contrast_joined(late, model.project, config.temperature),
-                ]
-            terms.append(config.initial_weight * pair[0] + config.final_weight * pair[1])
-        return torch.stack(terms).sum()
+        split = zip(initial, final, present.split(sizes), strict=True)
+        return torch.stack([self._pair(model, *side) for side in split]).sum()
+
+    def _pair(self, model: Mbccl, initial: Tensor, final: Tensor, present: Tensor) -> Tensor:
+        config, temperature = self.config, self.config.temperature
+        if config.pairing == "cml":
+            early = late = losses.info_nce(final[:, 0], final[:, 1:].sum(1), temperature)
+        elif config.pairing == "s-mbrec":
+            early = late = losses.contrast_each(final, present, temperature)
+        else:
+            early = losses.contrast_each(initial, present, temperature)
+            late = losses.contrast_joined(final, model.project, temperature)
+        return config.initial_weight * early + config.final_weight * late
