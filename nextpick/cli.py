@@ -13,6 +13,7 @@ COMMANDS = {
     "dump": "nextpick_trainer.importing.command:dump",
     "train": "nextpick_trainer.command:train",
     "configure": "nextpick_trainer.command:configure",
+    "evaluate": "nextpick_trainer.evaluation.command:evaluate",
     "serve": "nextpick_service.command:serve",
     "models": "nextpick.artifacts.command:models",
     "migrate": "nextpick.maintenance:migrate",

@@ -19,6 +19,8 @@ from nextpick.errors import UserError
 from nextpick.settings import Settings
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import Dataset
+from nextpick_trainer.evaluation.questions import find_dislikes
+from nextpick_trainer.gate import Gate
 from nextpick_trainer.indexing import add_indexes
 from nextpick_trainer.learning import learn
 from nextpick_trainer.schedule import trainer_lock
@@ -27,6 +29,8 @@ from nextpick_trainer.snapshot import read_snapshot
 # Export and publishing take about this many times as long as reading the log did.
 EXPORT_PER_READING = 3.0
 EXPORT_SECONDS = 1.5
+# The release gate's part of a time limit.
+GATE_SHARE, GATE_SECONDS = 0.08, 10.0
 
 
 @dataclass(frozen=True)
@@ -77,11 +81,16 @@ def _publish(
     began = time.monotonic()
     snapshot = read_snapshot(database)
     head, dataset = snapshot.head, snapshot.dataset(target)
+    dislikes = find_dislikes(snapshot.events, dataset)
     del snapshot
     reserve = EXPORT_SECONDS + EXPORT_PER_READING * (time.monotonic() - began)
-    learned = learn(dataset, config, settings.device, seed, deadline - reserve)
+    gate_seconds = min(GATE_SHARE * (deadline - began), GATE_SECONDS + reserve)
+    learned = learn(dataset, config, settings.device, seed, deadline - reserve - gate_seconds)
     model = learned.model
     model.store_id, model.last_event = head.store_id, head.last_event
+    index = add_indexes(model, dataset, seed)
+    gate = Gate(dataset, dislikes, learned, settings.device, seed)
+    verdict = gate.decide(artifacts, deadline - EXPORT_SECONDS)
     about = {
         "store_id": head.store_id,
         "revision": head.revision,
@@ -90,14 +99,14 @@ def _publish(
         "seed": seed,
         "log": _describe(dataset),
         "cut_offs": {"checkpoint": learned.checkpoint.clock, "model": model.clock},
-        "index": add_indexes(model, dataset, seed),
-        "gate": {"passed": True, "reasons": []},
-        "evaluation": {},
+        "index": index,
+        "gate": {"passed": verdict.passed, "reasons": verdict.reasons},
+        "evaluation": verdict.evaluation,
     }
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
         version = artifacts.publish(Path(folder), about)
-    return Outcome(version, True, about)
+    return Outcome(version, verdict.passed, about)
 
 
 def _describe(dataset: Dataset) -> dict[str, float]:

@@ -21,6 +21,10 @@ class Split(NamedTuple):
     learned: np.ndarray  # [events]; of each visitor, some first events
     replayed: bool  # whether the other events then arrive as live traffic
 
+    def order(self, log: Log) -> np.ndarray:
+        """The events' positions as the shop hears of them. A moment's `known` counts these."""
+        return log.by_time[np.argsort(~self.learned[log.by_time], kind="stable")]
+
 
 def wanted_events(log: Log, repeats: bool) -> np.ndarray:
     is_target = log.behavior == 0
@@ -64,7 +68,8 @@ def moments_after(log: Log, split: Split, wanted: np.ndarray, rng: np.random.Gen
     if split.replayed:
         moments = find_moments(log, wanted, rng)
         moments = moments.take(~split.learned[moments.start])
-        return moments._replace(known=moments.known.clip(min=known))
+        later = np.flatnonzero(~split.learned[log.by_time])
+        return moments._replace(known=known + np.searchsorted(later, moments.known))
     visitors = np.unique(log.visitor[wanted & ~split.learned])
     seen = np.bincount(log.visitor[split.learned], minlength=log.visitor_count)[visitors]
     ends = log.starts[visitors + 1]

@@ -1,0 +1,93 @@
+"""The model's rows of the report: the served list, its parts, and other re-rank settings."""
+
+import itertools
+import time
+
+import numpy as np
+
+from nextpick.ranking.blend import Blend
+from nextpick.ranking.candidates import Quotas, open_products
+from nextpick.ranking.feature_names import FEATURES
+from nextpick.ranking.query import Query, Rerank
+from nextpick.ranking.recipes import PRIOR, TRENDING
+from nextpick.ranking.visitor import Visitor
+from nextpick_trainer.blend.config import BlendConfig
+from nextpick_trainer.blend.fitting import fit_blend
+from nextpick_trainer.evaluation.metrics import CUT_OFFS, top_places
+from nextpick_trainer.evaluation.questions import Lists, Question
+from nextpick_trainer.evaluation.traffic import Traffic
+from nextpick_trainer.learning import Learned
+
+SERVED = "served"
+# Each source is a group of the blend's features. Alone, it ranks by these.
+SOURCES = {
+    "gru": {"gru": 1.0},
+    "mbccl": {"mbccl": 1.0, "mbccl_folded": 1.0},
+    "neighbours": {"near_after_recent": 1.5, "cosine_long": 1.0},
+    "attributes": {"alike_recent": 1.0},
+    "history": {"own_1d": 0.5, "own_7d": 0.8, "own_recent": 0.1},
+    "trending": TRENDING,
+}
+STRENGTHS = 0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 1.0
+NOVELTIES = 0.0, 0.25, 0.5, 1.0
+RERANKS = {
+    f"strength {strength:g}, novelty {novelty:g}": Rerank(strength=strength, novelty=novelty)
+    for novelty, strength in itertools.product(NOVELTIES, STRENGTHS)
+}
+
+
+def blends_without(
+    learned: Learned, config: BlendConfig, seed: int, deadline: float
+) -> dict[str, Blend]:
+    """The blend, fitted anew without each source in turn."""
+    blends, prior = {}, Blend.linear(PRIOR)
+    for done, source in enumerate(SOURCES):
+        now = time.monotonic()
+        until = now + (deadline - now) / (len(SOURCES) - done)
+        blends[source] = fit_blend(
+            learned.examples, learned.checks, prior, config, seed, until, (source,)
+        )
+    return blends
+
+
+class Contenders:
+    def __init__(self, traffic: Traffic, without: dict[str, Blend], sweep: bool) -> None:
+        """`sweep` adds the shorter list under each of RERANKS."""
+        self._traffic, self._reranks = traffic, RERANKS if sweep else {}
+        served = traffic.shop.recipes.for_you
+        self._recipes = {}
+        for source, blend in without.items():
+            quotas = served.quotas * (np.array(Quotas._fields) != source)
+            self._recipes[f"without_{source}"] = served._replace(blend=blend, quotas=quotas)
+        self._recipes[SERVED] = served  # last, so that it stays in place
+        self._alone = {
+            f"{source}_alone": ([*map(FEATURES.index, weights)], np.array([*weights.values()]))
+            for source, weights in SOURCES.items()
+        }
+
+    def __call__(self, question: Question) -> Lists:
+        traffic, repeats = self._traffic, question.repeats
+        visitor, lists = traffic.visitor(question), {}
+        for name, recipe in self._recipes.items():
+            # A list of 10 is not always the head of a list of 20, so both are asked for.
+            queries = {(name, count): Query(count, repeats=repeats) for count in CUT_OFFS}
+            for label, rerank in self._reranks.items() if name == SERVED else ():
+                queries[label, CUT_OFFS[0]] = Query(CUT_OFFS[0], repeats=repeats, rerank=rerank)
+            traffic.shop.recipes.for_you = recipe
+            lists |= zip(queries, traffic.recommend([*queries.values()], visitor), strict=True)
+        return lists | self._each_alone(question, visitor)
+
+    def _each_alone(self, question: Question, visitor: Visitor) -> Lists:
+        """With every allowed product as a candidate."""
+        shop, lists = self._traffic.shop, {}
+        (plan,) = shop.plan([(Query(repeats=question.repeats), visitor)])
+        products = open_products(shop.catalog.shelf, *plan.allowed, plan.banned)
+        plan.candidates = products[None]
+        features, rows = shop.features(plan), self._traffic.row_of[products]
+        is_wanted = np.isin(rows, question.wanted)
+        for name, (columns, weights) in self._alone.items():
+            scores = weights @ features[columns]
+            named = np.flatnonzero(scores)  # a source is silent on items that it scores 0
+            best = rows[named[top_places(scores[named], is_wanted[named], max(CUT_OFFS))]]
+            lists |= {(name, count): best[:count] for count in CUT_OFFS}
+        return lists

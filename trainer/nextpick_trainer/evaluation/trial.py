@@ -1,0 +1,118 @@
+"""One whole evaluation: split the log, learn from the earlier part, and rank after it."""
+
+import dataclasses
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from nextpick.errors import UserError
+from nextpick.ranking.query import Rerank
+from nextpick_trainer.config import TrainingConfig
+from nextpick_trainer.dataset import Dataset
+from nextpick_trainer.evaluation import figures, protocols
+from nextpick_trainer.evaluation.baselines import Baselines
+from nextpick_trainer.evaluation.contenders import Contenders, blends_without
+from nextpick_trainer.evaluation.metrics import CONFIDENCE, Yardstick
+from nextpick_trainer.evaluation.questions import Answers, Questions, find_dislikes
+from nextpick_trainer.evaluation.traffic import Traffic
+from nextpick_trainer.indexing import add_indexes
+from nextpick_trainer.learning import learn
+from nextpick_trainer.snapshot import Snapshot
+
+LISTS = 10_000
+LISTS_A_VISITOR = 200
+# Each source scores the whole catalogue for each list, so a large catalogue gets fewer lists.
+SCORED_PRODUCTS = 500_000_000
+FEWEST_LISTS = 1_000
+REPEAT_LISTS_SHARE = 0.25
+# The parts of a time limit, each of what is left when its turn comes.
+LEARNING_SHARE, ABLATION_SHARE, REPEATS_SHARE, LISTS_SHARE = 0.55, 0.45, 0.15, 0.85
+# Asking gets this long even when a time limit was used up before.
+LEAST_ASKING_SECONDS = 0.5
+
+
+def evaluate(
+    snapshot: Snapshot,
+    config: TrainingConfig,
+    protocol: str = "time",
+    target: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    deadline: float = math.inf,
+    lists: int | None = None,
+) -> dict[str, Any]:
+    """The report, as plain data. `deadline` is a `time.monotonic()` value."""
+
+    def until(share: float) -> float:
+        return (now := time.monotonic()) + (deadline - now) * share
+
+    if config.shop is not None:
+        head = dataclasses.replace(snapshot.head, rules=config.shop)
+        snapshot = dataclasses.replace(snapshot, head=head)
+    dataset, rng = snapshot.dataset(target), np.random.default_rng(seed)
+    log, repeats = dataset.log, dataset.rules.repeats
+    dislikes = find_dislikes(snapshot.events, dataset)
+    wanted = protocols.wanted_events(log, repeats)
+    split = protocols.PROTOCOLS[protocol](log, wanted, rng)
+    order = split.order(log)
+    lists = lists or min(LISTS, max(SCORED_PRODUCTS // log.row_count, FEWEST_LISTS))
+
+    def questions(events: np.ndarray, repeats: bool, most: int) -> Questions:
+        moments = protocols.moments_after(log, split, events, rng)
+        moments = protocols.sample_visitors(log, moments, most, LISTS_A_VISITOR, rng)
+        return Questions(dataset, dislikes, moments, events, repeats)
+
+    usual = questions(wanted, repeats, lists)
+    # Where the shop's rules keep repeats out, they are measured on requests that allow them.
+    again = questions((log.behavior == 0) & ~wanted, True, math.ceil(lists * REPEAT_LISTS_SHARE))
+    if not len(usual.moments.start) or not wanted[split.learned].any():
+        raise UserError(
+            f"the protocol {protocol} cannot test this log: it needs {log.behaviors[0]!r} events "
+            "before the split, and after it from visitors with earlier events; "
+            "import more, or choose another --protocol"
+        )
+
+    earlier = earlier_dataset(snapshot, dataset, split.learned)
+    learned = learn(earlier, config, device, seed, until(LEARNING_SHARE))
+    model = learned.model
+    add_indexes(model, earlier, seed)
+    without = blends_without(learned, config.blend, seed, until(ABLATION_SHARE))
+    del learned, earlier
+
+    def ask(asked: Questions, share: float) -> Answers:
+        traffic = Traffic(dataset, order, model, split.learned, device)
+        rankers = Contenders(traffic, without, sweep=asked is usual), Baselines(dataset, order)
+        return asked.ask(rankers, max(until(share), time.monotonic() + LEAST_ASKING_SECONDS), rng)
+
+    of_repeats = figures.by_item(log, ask(again, REPEATS_SHARE)) if len(again.moments.start) else {}
+    answers, yardstick = ask(usual, LISTS_SHARE), Yardstick(log.select(split.learned))
+    breakdowns = {"item": figures.by_item(log, answers)}
+    if "repeat" in of_repeats:
+        breakdowns["item"]["repeat"] = of_repeats["repeat"]
+    breakdowns["activity"] = figures.by_activity(log, answers)
+    if split.replayed:
+        breakdowns["horizon"] = figures.by_horizon(log, answers, order)
+    return {
+        "protocol": protocol,
+        "target": log.behaviors[0],
+        "seed": seed,
+        "repeats": repeats,
+        "time_limited": math.isfinite(deadline),
+        "confidence": CONFIDENCE,
+        "learned_events": int(np.count_nonzero(split.learned)),
+        "later_events": int(np.count_nonzero(~split.learned)),
+        "products": log.row_count,
+        "alike_by": yardstick.alike_by,
+        "served_rerank": Rerank()._asdict(),
+        **figures.overall(answers, yardstick),
+        "by": breakdowns,
+        "rerank": figures.reranks(answers, yardstick),
+    }
+
+
+def earlier_dataset(snapshot: Snapshot, dataset: Dataset, learned: np.ndarray) -> Dataset:
+    """Built afresh, so that not even its numbering or its vocabulary tells of later events."""
+    events = snapshot.events[snapshot.events["id"].isin(dataset.log.arrival[learned])]
+    return dataclasses.replace(snapshot, events=events).dataset(dataset.log.behaviors[0])
