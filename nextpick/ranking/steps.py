@@ -60,6 +60,21 @@ def _tanh(value: float) -> float:
 
 
 @kernel
+def step_gates(
+    heard: np.ndarray, recalled: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> None:
+    """One step, from the products of the input and the state. Leaves the gates in `heard`."""
+    hidden, half = len(before), np.float32(0.5)
+    for at in range(2 * hidden):
+        heard[at] = half + half * _tanh(half * (heard[at] + recalled[at]))
+    update, new, echo = heard[hidden:], heard[2 * hidden :], recalled[2 * hidden :]
+    for at in range(hidden):
+        new[at] = _tanh(new[at] + heard[at] * echo[at])
+    for at in range(hidden):
+        after[at] = new[at] + update[at] * (before[at] - new[at])
+
+
+@kernel
 def advance(
     gru: Gru,
     vectors: np.ndarray,
@@ -71,7 +86,6 @@ def advance(
 ) -> np.ndarray:
     """Read `history[first:]`. A memory is the hidden state, then the query for the next item."""
     width, hidden = gru.head.shape
-    half = np.float32(0.5)
     memory, work = (
         np.empty(hidden + width, np.float32),
         np.zeros(6 * hidden + 2 * width, np.float32),
@@ -102,12 +116,7 @@ def advance(
             signal[at] = item[at] + context + liking * gru.rating[0, at]
         _affine(gru.from_input, signal, gru.biases[0], heard)
         _affine(gru.from_state, state, gru.biases[1], recalled)
-        for at in range(2 * hidden):
-            heard[at] = half + half * _tanh(half * (heard[at] + recalled[at]))
-        update, proposed, echo = heard[hidden:], heard[2 * hidden :], recalled[2 * hidden :]
-        for at in range(hidden):
-            new = _tanh(proposed[at] + heard[at] * echo[at])
-            state[at] = new + update[at] * (state[at] - new)
+        step_gates(heard, recalled, state, state)
     _affine(gru.head, state, gru.head_extras[0], query)
     for at in range(width):
         query[at] += item[at] * gru.head_extras[1, at]

@@ -17,6 +17,7 @@ from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import build_dataset
 from nextpick_trainer.gru.config import GruConfig
 from nextpick_trainer.gru.loss import LogPartition
+from nextpick_trainer.gru.recurrence import run_gru
 from nextpick_trainer.gru.trainer import GruTrainer
 from nextpick_trainer.gru.windows import Windows
 from nextpick_trainer.learning import learn
@@ -140,6 +141,16 @@ def test_the_fused_partition_has_the_plain_ones_value_and_gradients():
     torch.testing.assert_close(
         *(torch.autograd.grad(v @ mix, [queries, items]) for v in (fused, plain))
     )
+
+
+def test_the_compiled_recurrence_has_torchs_states_and_gradients():
+    torch.manual_seed(0)
+    cell, mix = torch.nn.GRU(5, 19, batch_first=True), torch.randn(3, 7, 19)
+    inputs, start = torch.randn(3, 7, 5).requires_grad_(), torch.randn(3, 19).requires_grad_()
+    plain, compiled = cell(inputs, start[None])[0], run_gru(cell, inputs, start)[:, 1:]
+    leaves = [inputs, start, *cell.parameters()]
+    results = ([s, *torch.autograd.grad((s * mix).sum(), leaves)] for s in (compiled, plain))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
 def links_of(dataset, table, item_id):

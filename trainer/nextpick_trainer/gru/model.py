@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from nextpick.ranking.steps import PAUSES
 from nextpick_trainer.gru.config import GruConfig
+from nextpick_trainer.gru.recurrence import run_gru
 from nextpick_trainer.gru.windows import Batch
 from nextpick_trainer.log import Log, Tokens
 
@@ -68,10 +69,14 @@ class NextItemModel(nn.Module):
         context = functional.embedding(batch.behavior, self.behaviors)
         context = context + functional.embedding(batch.pause, self.pauses)
         inputs = items + context + batch.rating[..., None] * self.rating
-        start = self.user_attributes(batch.visitor).tanh()[None]
-        memory = start if isinstance(self.cell, nn.GRU) else (start, start)
-        states = torch.cat([start.transpose(0, 1), self.cell(inputs, memory)[0]], 1)
+        states = self._states(inputs, self.user_attributes(batch.visitor).tanh())
         return self.head(self._drop(states)) + functional.pad(items * self.shortcut, (0, 0, 1, 0))
+
+    def _states(self, inputs: Tensor, start: Tensor) -> Tensor:
+        if isinstance(self.cell, nn.GRU) and inputs.is_cpu:
+            return run_gru(self.cell, inputs, start)
+        memory = start[None] if isinstance(self.cell, nn.GRU) else (start[None], start[None])
+        return torch.cat([start[:, None], self.cell(inputs, memory)[0]], 1)
 
     def _drop(self, values: Tensor) -> Tensor:
         if not self.training:
