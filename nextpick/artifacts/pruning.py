@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from nextpick.artifacts.manifest import Manifest
 from nextpick.artifacts.store import KEPT_VERSIONS, Artifacts
-from nextpick.db import tables
+from nextpick.db import experiments, tables
 from nextpick.db.database import Database, read_head
 from nextpick.records import DAY
 
@@ -39,5 +39,7 @@ def prune(
     newest: int = KEPT_VERSIONS,
     grace: float = ERASURE_GRACE,
 ) -> list[str]:
-    """Returns the removed versions; never the live one, or one in `keep`."""
-    return artifacts.prune(keep, newest, erasure_test(database, grace))
+    """Returns the removed versions; never the live one, one in `keep`, or one in an experiment."""
+    with database.read() as connection:
+        tried = [version for each in experiments.running(connection) for version in each.versions]
+    return artifacts.prune([*keep, *tried], newest, erasure_test(database, grace))

@@ -85,7 +85,7 @@ erasures = sa.Table(
     metadata,
     sa.Column("visitor_key", sa.LargeBinary, primary_key=True),
     sa.Column("erased_at", sa.Double, nullable=False),
-    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
 )
 
 # Files with no times, known by their checksum.
@@ -94,4 +94,64 @@ imported_files = sa.Table(
     metadata,
     sa.Column("checksum", sa.Text, primary_key=True),
     sa.Column("first_timestamp", sa.Double, nullable=False),  # given to the file's first row
+)
+
+# Served lists, many to a row: see db/served.py.
+list_packs = sa.Table(
+    "list_packs",
+    metadata,
+    sa.Column("id", Serial, primary_key=True),
+    sa.Column("bucket", sa.SmallInteger, nullable=False),
+    sa.Column("slot", sa.BigInteger, nullable=False),
+    sa.Column("visitors", sa.LargeBinary, nullable=False),
+    sa.Column("lists", sa.LargeBinary, nullable=False),
+    # It holds the visitors too, so that an erasure reads no row in vain.
+    sa.Index("list_packs_by_bucket", "bucket", "slot", "visitors"),
+)
+
+traffic = sa.Table(
+    "traffic",
+    metadata,
+    sa.Column("hour", sa.BigInteger, primary_key=True),  # its first second
+    sa.Column("placement", sa.Text, primary_key=True),  # empty for none
+    sa.Column("strategy", sa.Text, primary_key=True),
+    sa.Column("lists", sa.BigInteger, nullable=False),
+)
+
+# The events that a served list brought about. Without its event, a row says nothing of anyone.
+credits = sa.Table(
+    "credits",
+    metadata,
+    sa.Column("event", Serial, primary_key=True, autoincrement=False),
+    sa.Column("placement", sa.Text, nullable=False),
+    sa.Column("served_at", sa.BigInteger, nullable=False, index=True),
+    sa.Column("is_click", sa.Boolean, nullable=False),  # else it only followed one
+)
+
+# One row: events up to this id have had their credit.
+credit_progress = sa.Table(
+    "credit_progress", metadata, sa.Column("last_event", sa.BigInteger, nullable=False)
+)
+
+experiments = sa.Table(
+    "experiments",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("salt", sa.LargeBinary, nullable=False),
+    sa.Column("design", sa.Text, nullable=False),  # JSON
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("stopped_at", sa.Double),
+    sa.Column("totals", sa.Text),  # JSON; what stays once its exposures have expired
+)
+
+# When a visitor first got a list from an experiment. One of the two ids is set.
+exposures = sa.Table(
+    "exposures",
+    metadata,
+    sa.Column("visitor_key", sa.LargeBinary, primary_key=True),
+    sa.Column("salt", sa.LargeBinary, primary_key=True, index=True),  # the experiment's
+    sa.Column("variant", sa.SmallInteger, nullable=False),
+    sa.Column("first_at", sa.BigInteger, nullable=False),
+    sa.Column("user_id", sa.Text),
+    sa.Column("session_id", sa.Text),
 )

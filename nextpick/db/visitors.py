@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from nextpick.db import tables
 from nextpick.db.database import Change, Write
+from nextpick.db.packs import erase_lists
 from nextpick.db.writes import insert
 
 _events = tables.events.c
@@ -65,4 +66,7 @@ def _record_erasure(write: Write, keys: list[bytes], lost: Sequence[sa.Row]) -> 
     erased_at = max([time.time(), *(event.timestamp for event in lost)])
     erasure = {"erased_at": erased_at, "revision": record_rewrite(write, keys, lost)}
     insert(write, tables.erasures, [erasure | {"visitor_key": key} for key in keys], replace=True)
+    erase_lists(write.connection, keys)
+    exposed = tables.exposures.delete().where(tables.exposures.c.visitor_key == sa.bindparam("key"))
+    write.connection.execute(exposed, [{"key": key} for key in keys])
     return len(lost)
