@@ -11,6 +11,7 @@ import click
 from nextpick.artifacts import Artifacts
 from nextpick.db.database import Database
 from nextpick.errors import UserError
+from nextpick.keys import KEY_FILE
 from nextpick.settings import Settings
 
 
@@ -40,7 +41,7 @@ def backup(out: Path) -> None:
             (Path(staging) / "home").rename(out)
     except (OSError, sqlite3.Error) as error:
         raise UserError(f"cannot write the backup {out}: {error}") from None
-    click.echo(f"Copied the database, the keys and the live model to {out}.")
+    click.echo(f"Copied the database, the key and the live model to {out}.")
 
 
 def _copy_home(settings: Settings, home: Path) -> None:
@@ -56,5 +57,5 @@ def _copy_home(settings: Settings, home: Path) -> None:
         contextlib.closing(sqlite3.connect(home / "nextpick.db")) as target,
     ):
         source.backup(target)
-    for key in settings.home.glob("*key*"):
-        shutil.copy(key, home)
+    if (settings.home / KEY_FILE).exists():
+        shutil.copy(settings.home / KEY_FILE, home)
