@@ -85,7 +85,7 @@ class Served:
         user_id: str | None,
         session_id: str | None,
     ) -> None:
-        """Note that the visitor of the list just added is in an experiment."""
+        """Note that a visitor got a list from this variant of an experiment."""
         if (key, salt) not in self._exposures:
             ids = (None, session_id) if user_id is None else (user_id, None)
             self._exposures[key, salt] = (revision, variant, int(time.time()), *ids)

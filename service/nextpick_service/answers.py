@@ -21,6 +21,11 @@ class ListedItem(BaseModel):
     explanation: Explanation | None = Field(None, description="With `explain`")
 
 
+class InExperiment(BaseModel):
+    name: str
+    variant: str
+
+
 class Recommendation(BaseModel):
     recommendation_id: str
     model_version: str | None
@@ -28,6 +33,7 @@ class Recommendation(BaseModel):
     degraded: bool = Field(description="The latest writes could not be checked")
     next_cursor: str | None
     items: list[ListedItem]
+    experiment: InExperiment | None = Field(None, description="If the visitor is in one")
 
 
 class TraceAnswer(BaseModel):

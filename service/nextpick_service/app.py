@@ -14,20 +14,40 @@ from nextpick.keys import Keys
 from nextpick.live.follower import Follower
 from nextpick.settings import Settings
 from nextpick_service import metrics
+from nextpick_service.console import add_console
 from nextpick_service.context import KEY_HEADER, Context
 from nextpick_service.gate import Gate
+from nextpick_service.insight.recorder import Recorder
+from nextpick_service.insight.trials import Trials
 from nextpick_service.models import ModelWatch
 from nextpick_service.problems import EXPECTED, documented, problem_response
 from nextpick_service.recommender import Recommender
 from nextpick_service.requests import EventsRequest, RecommendRequest
-from nextpick_service.routes import events, health, items, lists, visitors
+from nextpick_service.routes import (
+    events,
+    experiments,
+    health,
+    items,
+    lists,
+    reports,
+    versions,
+    visitors,
+)
 from nextpick_service.upkeep import Upkeep
 from nextpick_service.writer import Writer
 
 LOCK_SECONDS = 8  # that a write waits for its turn, as behind an import
 ANSWER_SECONDS = 10
 
-KEYED_ROUTERS = (lists.router, events.router, items.router, visitors.router)
+KEYED_ROUTERS = (
+    lists.router,
+    events.router,
+    items.router,
+    visitors.router,
+    reports.router,
+    experiments.router,
+    versions.router,
+)
 PROBLEMS = {
     401: "The key is missing or not valid",
     403: "This needs an admin key",
@@ -63,6 +83,7 @@ def create_app(settings: Settings) -> Gate:
     for router in KEYED_ROUTERS:
         api.include_router(router, dependencies=[KEY_HEADER], responses=documented(PROBLEMS))
     api.include_router(health.router)
+    add_console(api)
     shortcuts = {
         "/recommend": (RecommendRequest, lists.recommend),
         "/events": (EventsRequest, events.post_events),
@@ -79,10 +100,15 @@ async def _running(settings: Settings) -> AsyncIterator[Context]:
         artifacts = Artifacts(settings)
         follower = Follower(database, settings, metrics.observe_stage)
         models, writer = ModelWatch(artifacts, follower), Writer(database)
-        for part in (database, follower, models, writer):
+        recommender, recorder = Recommender(follower), Recorder(writer)
+        trials = Trials(settings, database, artifacts, recommender)
+        for part in (database, follower, models, writer, trials):
             stack.callback(part.close)
         await models.start()
-        yield Context(settings, database, artifacts, Recommender(follower), writer, models)
+        await trials.refresh()
+        yield Context(settings, database, artifacts, recommender, writer, models, recorder, trials)
+        with contextlib.suppress(*EXPECTED):  # a store that is down must not hold up the exit
+            await recorder.store()
 
 
 async def _explain(_: Request, error: Exception) -> Response:

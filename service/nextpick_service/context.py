@@ -10,6 +10,8 @@ from nextpick.artifacts import Artifacts
 from nextpick.db.database import Database
 from nextpick.keys import Role
 from nextpick.settings import Settings
+from nextpick_service.insight.recorder import Recorder
+from nextpick_service.insight.trials import Trials
 from nextpick_service.models import ModelWatch
 from nextpick_service.recommender import Recommender
 from nextpick_service.writer import Writer
@@ -25,6 +27,8 @@ class Context:
     recommender: Recommender
     writer: Writer
     models: ModelWatch
+    recorder: Recorder
+    trials: Trials
 
 
 class Call(NamedTuple):

@@ -27,8 +27,8 @@ MOST_BODY_BYTES = 16 * LARGEST_BODY  # of all requests in progress
 DEEPEST = 16
 
 # Whatever is not named here needs an admin key.
-PUBLIC = ("/health/live", "/health/ready", "/metrics", "/openapi.json", "/docs")
-PUBLIC_FOLDERS = ("/docs/",)
+PUBLIC = ("/health/live", "/health/ready", "/metrics", "/openapi.json", "/docs", "/console")
+PUBLIC_FOLDERS = ("/docs/", "/console/")
 STOREFRONT_POSTS = ("/recommend", "/events", "/users/merge")
 
 PLAIN_REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")

@@ -32,6 +32,12 @@ lists = Counter("nextpick_lists", "Lists served", ["scenario", "strategy"])
 fallback_lists = Counter("nextpick_fallback_lists", "Lists with an item that only fills them")
 short_lists = Counter("nextpick_short_lists", "Lists with fewer items than were asked for")
 degraded_lists = Counter("nextpick_degraded_lists", "Lists not checked against the database")
+unrecorded_lists = Counter("nextpick_unrecorded_lists", "Lists that the database could not take")
+experiments_left_out = Gauge(
+    "nextpick_experiments_left_out",
+    "Running experiments that some worker cannot serve",
+    multiprocess_mode="livemax",
+)
 
 # result: accepted, duplicate or rejected
 events = Counter("nextpick_events", "Posted events", ["result"])

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from nextpick.artifacts import StoreUnavailable
+from nextpick.db.experiments import Conflict
 from nextpick.db.reader import DatabaseDown
 from nextpick.errors import UserError
 from nextpick_service import metrics
@@ -88,6 +89,8 @@ def _status_and_detail(error: Exception) -> tuple[int, str]:
         return 503, str(DatabaseDown(error))
     if isinstance(error, DatabaseDown | StoreUnavailable):
         return 503, str(error)
+    if isinstance(error, Conflict):
+        return 409, str(error)
     if isinstance(error, UserError):
         return 422, str(error)
     return 500, "an internal error; the service's log has it under this answer's X-Request-ID"

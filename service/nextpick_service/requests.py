@@ -42,6 +42,9 @@ Value = Annotated[
     Scalar | Annotated[list[str], Field(fail_fast=True)] | None,
     _else_say("must be text, a finite number, a boolean, a list of texts or null"),
 ]
+Cap = Annotated[
+    dict[Name, Annotated[int, Field(ge=1, le=MOST_COUNT)]], Field(max_length=MOST_RULES)
+]
 Ids = Annotated[list[Id], _at_most(MOST_ENTRIES)]
 Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULT_RERANK = ranking.Rerank()
@@ -88,9 +91,7 @@ class RecommendRequest(Strict):
     filter: Filter | None = None
     """Attribute: condition. All must hold."""
     boost: Annotated[list[Boost], _at_most(MOST_RULES)] | None = None
-    cap: dict[Name, Annotated[int, Field(ge=1, le=MOST_COUNT)]] | None = Field(
-        None, max_length=MOST_RULES
-    )
+    cap: Cap | None = None
     """Attribute: the most items on this page with one value of it."""
     rerank: Rerank | None = None
     fields: Annotated[list[Name], _at_most(MOST_NAMES)] | None = None

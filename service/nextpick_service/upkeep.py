@@ -15,6 +15,8 @@ from nextpick.records import HOUR
 from nextpick_service import metrics
 from nextpick_service.context import Context
 from nextpick_service.gate import Gate
+from nextpick_service.insight import recorder
+from nextpick_service.insight.attribution import catch_up
 from nextpick_service.problems import EXPECTED
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,10 @@ class Upkeep:
             (self._context.models.check, 1),
             (self._context.models.report_training, 5),
             (self._context.models.forget_pruned, 60),
+            (self._context.trials.refresh, 1),
+            (self._context.trials.follow_feed, 0.25),
+            (self._context.recorder.store, recorder.EVERY_SECONDS),
+            (self._give_credit, 60),
             (self._reread_keys, 1),
             (self._collect_after_swap, 1),
             (_stop_if_orphaned, 1),
@@ -48,6 +54,9 @@ class Upkeep:
         metrics.store_up.labels("database").set(self._follower.database_up)
         if shared := self._follower.source.shared:
             metrics.store_up.labels("redis").set(shared.is_up)
+
+    async def _give_credit(self) -> None:
+        await catch_up(self._context)
 
     async def _reread_keys(self) -> None:
         """While a key file is being replaced or is faulty, the keys from before stay valid."""

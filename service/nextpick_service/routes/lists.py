@@ -1,17 +1,20 @@
 """Asking for a list, and asking why an item is not in it."""
 
-import random
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
 
 from nextpick.keys import Role
-from nextpick.ranking.query import Ranked
+from nextpick.live.visitors import Who
+from nextpick.ranking.query import Query, Ranked
 from nextpick.ranking.shop import Shop
 from nextpick_service import answers
-from nextpick_service.context import Admitted
+from nextpick_service.context import Admitted, Context
 from nextpick_service.cursor import next_cursor
+from nextpick_service.insight.recorder import record, visitor_key
+from nextpick_service.insight.splits import Arm
 from nextpick_service.problems import json_response
+from nextpick_service.recommender import Recommender
 from nextpick_service.requests import RecommendRequest, TraceRequest
 
 router = APIRouter(tags=["Lists"])
@@ -22,29 +25,45 @@ async def recommend(body: RecommendRequest, call: Admitted) -> Response:
     """A list for one slot of a page. Every field is optional."""
     if body.explain and call.role < Role.ADMIN:
         raise HTTPException(403, "explain shows a visitor's history, so it needs an admin key")
-    query = body.query()
-    view, ranked = await call.context.recommender.recommend(body.who(), query)
-    return json_response(
-        {
-            "recommendation_id": f"{random.getrandbits(128):032x}",
-            "model_version": view.live.release.version,
-            "strategy": ranked.strategy,
-            "degraded": view.degraded,
-            "next_cursor": next_cursor(query.served, ranked),
-            "items": _items(ranked, view.live.shop, body.fields),
-        }
-    )
+    who = body.who()
+    key, arm, query, recommender = _assign(body, who, call.context)
+    view, ranked = await recommender.recommend(who, query)
+    items = _items(ranked, view.live.shop, body.fields)
+    served = call.context.recorder.gathering()
+    answer = {
+        "recommendation_id": record(
+            served, view.live, who, key, arm, body.placement, query, ranked
+        ),
+        "model_version": view.live.release.version,
+        "strategy": ranked.strategy,
+        "degraded": view.degraded,
+        "next_cursor": next_cursor(query.served, ranked),
+        "items": items,
+    }
+    return json_response(answer | {"experiment": arm.label} if arm else answer)
 
 
 @router.post("/recommend/trace", response_model=answers.TraceAnswer)
 async def trace(body: TraceRequest, call: Admitted) -> Response:
     """Why an item is not in a list: the stage that dropped it, or else its position."""
-    who, query = body.who(), body.query()
-    view = await call.context.recommender.view(who)
+    who = body.who()
+    _, _, query, recommender = _assign(body, who, call.context)
+    view = await recommender.view(who)
     view.live.shop.check(query)
     found = view.live.shop.trace(query, view.visitors[who], body.item_id)
     state = {"model_version": view.live.release.version, "degraded": view.degraded}
     return json_response({"item_id": body.item_id} | found._asdict() | state)
+
+
+def _assign(
+    body: RecommendRequest, who: Who, context: Context
+) -> tuple[bytes | None, Arm | None, Query, Recommender]:
+    """The visitor's key, their variant of an experiment, and what ranks for them."""
+    key = visitor_key(context.recommender.follower.live.head, who)
+    if arm := context.trials.splits.arm_for(body, key):
+        query = arm.variant.settings.applied_to(body).query()
+        return key, arm, query, context.trials.recommender_for(arm)
+    return key, None, body.query(), context.recommender
 
 
 def _items(ranked: Ranked, shop: Shop, fields: list[str] | None) -> list[dict[str, Any]]:

@@ -1,0 +1,65 @@
+"""Model versions, and choosing the live one."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from nextpick.events import Name, Strict
+from nextpick_service.context import Admitted, Context
+
+router = APIRouter(tags=["Models"])
+
+
+class Version(BaseModel):
+    version: str
+    created_at: float
+    bytes: int
+    about: dict[str, Any] = Field(description="From its manifest: `gate`, `evaluation` and more")
+
+
+class Serving(BaseModel):
+    live: str | None
+    serving: str | None = Field(description="By this worker; it lags while `live` loads")
+
+
+class Versions(Serving):
+    versions: list[Version] = Field(description="Newest first")
+    last_training: dict[str, Any] | None
+
+
+class Promotion(Strict):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"version": "20270101-030000-5f2c1a"}]}
+    )
+
+    version: Name
+
+
+@router.get("/models")
+def list_versions(call: Admitted) -> Versions:
+    artifacts = call.context.artifacts
+    versions = [
+        Version(version=m.version, created_at=m.created_at, bytes=m.size, about=m.about)
+        for m in reversed(artifacts.versions())
+    ]
+    serving = _serving(call.context, artifacts.live())
+    return Versions(**vars(serving), versions=versions, last_training=artifacts.last_training())
+
+
+@router.post("/models/promote")
+async def promote(body: Promotion, call: Admitted) -> Serving:
+    """Make a version live, even if the release gate held it back. Workers follow within seconds."""
+    await asyncio.to_thread(call.context.artifacts.promote, body.version)
+    return _serving(call.context, body.version)
+
+
+@router.post("/models/rollback")
+def rollback(call: Admitted) -> Serving:
+    """Go back to the version that was live before."""
+    return _serving(call.context, call.context.artifacts.rollback())
+
+
+def _serving(context: Context, live: str | None) -> Serving:
+    return Serving(live=live, serving=context.recommender.follower.live.release.version)
