@@ -18,6 +18,7 @@ from nextpick.records import Rules
 from nextpick.settings import Settings
 from nextpick_service import logs
 
+THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 DRAIN_SECONDS = 20
 # Longer than load balancers keep an idle connection, so that it is they who close it.
 KEEP_ALIVE_SECONDS = 75
@@ -35,7 +36,7 @@ SILENCE_SECONDS = 60
 def serve(host: str, port: int, workers: int, access_log: bool) -> None:
     """Serve lists and take events over HTTP."""
     # A worker uses one core; a library's own threads would only get in the others' way.
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    for name in THREAD_COUNTS:
         os.environ.setdefault(name, "1")
     import uvicorn
 

@@ -1,8 +1,9 @@
-"""The whole service in this process, on real stores."""
+"""The whole service on real stores, in this process or another."""
 
 import contextlib
 import dataclasses
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from nextpick.artifacts import Artifacts
 from nextpick.db.database import Database
 from nextpick.settings import Secret, Settings
 from nextpick_service.app import create_app
+from tests.servers import Web, environment
 from tests.trained import END
 
 ADMIN_KEY, STOREFRONT_KEY = "admin-key-of-the-tests", "storefront-key-of-the-tests"
@@ -69,6 +71,12 @@ def running(settings: Settings) -> Iterator[Service]:
         )
     with TestClient(create_app(settings), headers={"X-API-Key": ADMIN_KEY}) as client:
         yield Service(client)
+
+
+def serve(settings: Settings, *options: str) -> Web:
+    """The service as a process of its own."""
+    command = [sys.executable, "-m", "nextpick", "serve", "--port", "{port}", *options]
+    return Web(command, "/health/ready", environment(settings) | {"NEXTPICK_DEVICE": "cpu"})
 
 
 def install(trained_home: Path, simulation, settings: Settings) -> Settings:

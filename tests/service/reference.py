@@ -1,0 +1,97 @@
+"""What a list may hold, worked out the slow and obvious way from all writes so far."""
+
+import operator
+
+NEGATIVE = ("return", "refund", "dislike")
+COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+
+class Reference:
+    def __init__(self, simulation) -> None:
+        self.closed = False
+        self.items = {
+            item.item_id: item._asdict() | {"attributes": dict(item.attributes)}
+            for item in simulation.items
+        }
+        columns = simulation.events[["user_id", "item_id", "behavior"]]
+        self.events = [row | {"session_id": None} for row in columns.to_dict("records")]
+
+    def item(self, item_id: str) -> dict:
+        blank = {"listed": False, "available": True, "group_id": None, "attributes": {}}
+        return self.items.setdefault(item_id, blank)
+
+    def put_item(self, patch: dict) -> None:
+        item = self.item(patch["item_id"])
+        attributes = item["attributes"] | patch.get("attributes", {})
+        kept = {name: value for name, value in attributes.items() if value is not None}
+        item |= patch | {"listed": True, "attributes": kept}
+
+    def add_event(self, event: dict) -> None:
+        self.item(event["item_id"])
+        self.events.append(dict(event))
+
+    def merge(self, session_id: str, user_id: str) -> None:
+        for event in self.history(None, session_id):
+            event["user_id"] = user_id
+
+    def erase_user(self, user_id: str) -> None:
+        for session_id in {event["session_id"] for event in self.history(user_id, None)} - {None}:
+            self.events = [e for e in self.events if not _is_theirs(e, None, session_id)]
+        self.events = [e for e in self.events if not _is_theirs(e, user_id, None)]
+
+    def erase_session(self, session_id: str) -> None:
+        self.events = [e for e in self.events if not _is_theirs(e, None, session_id)]
+        for event in self.events:
+            if event["session_id"] == session_id:
+                event["session_id"] = None
+
+    def history(self, user_id: str | None, session_id: str | None) -> list[dict]:
+        return [event for event in self.events if _is_theirs(event, user_id, session_id)]
+
+    def product(self, item_id: str) -> tuple[str, str]:
+        group = self.items.get(item_id, {}).get("group_id")
+        return ("item", item_id) if group is None else ("group", group)
+
+    def allowed(self, request: dict, served: list[str]) -> set[str]:
+        history = []
+        if request["personalize"]:
+            history = self.history(request["user_id"], request["session_id"])
+        bought = {self.product(e["item_id"]) for e in history if e["behavior"] == "purchase"}
+        disliked = [e["item_id"] for e in history if e["behavior"] in NEGATIVE]
+        banned = set(
+            map(self.product, disliked + served + request["item_ids"] + request["exclude"])
+        )
+        again = request["scenario"] == "buy_again"
+        if not (again or request["repeats"]):
+            banned |= bought
+        return {
+            item_id
+            for item_id, item in self.items.items()
+            if item["available"]
+            and (item["listed"] or not self.closed)
+            and self.product(item_id) not in banned
+            and (not again or self.product(item_id) in bought)
+            and (request["only"] is None or item_id in request["only"])
+            and all(_holds(item["attributes"].get(n), c) for n, c in request["filter"].items())
+        }
+
+
+def _is_theirs(event: dict, user_id: str | None, session_id: str | None) -> bool:
+    if event["user_id"] is not None:
+        return event["user_id"] == user_id
+    return event["session_id"] == session_id
+
+
+def _holds(value, condition) -> bool:
+    if not isinstance(condition, dict):
+        return bool(_as_set(value) & _as_set(condition))
+    return all(
+        not _holds(value, operand)
+        if test == "not"
+        else value is not None and COMPARISONS[test](value, operand)
+        for test, operand in condition.items()
+    )
+
+
+def _as_set(value) -> set:
+    return set(value) if isinstance(value, list) else {value}

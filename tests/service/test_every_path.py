@@ -1,0 +1,237 @@
+"""Writes, model swaps and requests in any order, on two replicas, against a plain reference."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import shutil
+import typing
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+
+from nextpick.artifacts import Artifacts
+from nextpick.db.database import Change
+from nextpick.db.histories import read_histories
+from nextpick.db.reader import Reader
+from nextpick.live.shop import LiveShop, Release
+from nextpick.live.visitors import make_visitor
+from nextpick.ranking.query import Scenario
+from nextpick.records import DAY
+from nextpick.settings import Settings
+from nextpick_service.requests import RecommendRequest
+from nextpick_trainer.config import TrainingConfig
+from nextpick_trainer.training import train
+from tests.service.harness import install, item_ids, running
+from tests.service.reference import Reference
+from tests.trained import END
+
+# Few of each, so that the steps meet on the same ones.
+ITEMS = st.sampled_from(
+    ["i0", "i1", "i7", "i8", "i9", "i3-S", "i3-M", "i5-L", "new1", "new2", "new3"]
+)
+USERS = st.sampled_from(["u1", "u2", "newcomer"])
+SESSIONS = st.sampled_from(["s1", "s2"])
+REPLICAS = st.integers(0, 1)
+BEHAVIORS = ["view", "cart", "purchase", "purchase", "dislike", "return", "impression", "share"]
+EVENTS = st.fixed_dictionaries(
+    {
+        "user_id": st.none() | USERS,
+        "session_id": st.none() | SESSIONS,
+        "item_id": ITEMS,
+        "behavior": st.sampled_from(BEHAVIORS),
+        "timestamp": st.sampled_from([END, END + 60, END - 40 * DAY, END + 3 * DAY, None]),
+    }
+).filter(lambda event: event["user_id"] or event["session_id"])
+ATTRIBUTES = {
+    "category": st.sampled_from(["mugs", "boots", ["mugs", "hats"], None]),
+    "price": st.sampled_from([5, 40.0, None]),
+    "brand": st.sampled_from(["Dune", "Novel", None]),
+}
+PATCHES = st.fixed_dictionaries(
+    {"item_id": ITEMS},
+    optional={
+        "available": st.booleans(),
+        "group_id": st.sampled_from([None, "g3", "fresh"]),
+        "attributes": st.fixed_dictionaries({}, optional=ATTRIBUTES),
+    },
+)
+CONDITIONS = {
+    "category": st.sampled_from(["mugs", ["boots", "hats"], {"not": ["mugs"]}]),
+    "price": st.sampled_from([{"lt": 40}, {"gte": 40, "lte": 200}]),
+    "brand": st.sampled_from(["Novel", {"not": "Dune"}]),
+}
+REQUESTS = st.fixed_dictionaries(
+    {
+        "user_id": USERS | st.none(),
+        "session_id": st.none() | SESSIONS,
+        "item_ids": st.lists(ITEMS | st.just("unknown"), max_size=2),
+        "count": st.sampled_from([10, 1, 3, 60, 500]),
+        "scenario": st.sampled_from(typing.get_args(Scenario)),
+        "exclude": st.lists(ITEMS, max_size=2),
+        "only": st.none() | st.none() | st.lists(ITEMS, max_size=8),
+        "repeats": st.sampled_from([False, False, True]),
+        "filter": st.just({}) | st.fixed_dictionaries({}, optional=CONDITIONS),
+        "cap": st.sampled_from([None, None, None, {"brand": 2}]),
+        "boost": st.sampled_from([[], [], [{"filter": {"brand": "Dune"}, "weight": 5}]]),
+        "rerank": st.sampled_from([None, {"strength": 0}, {"strength": 1, "novelty": 0.5}]),
+        "personalize": st.sampled_from([True, True, True, False]),
+    }
+).filter(lambda r: r["item_ids"] or r["scenario"] not in ("similar", "bought_together"))
+
+
+class Storefront(RuleBasedStateMachine):
+    def __init__(self, stores: Settings, simulation) -> None:
+        super().__init__()
+        self.stack = contextlib.ExitStack()
+        self.replicas = [self.stack.enter_context(running(stores)) for _ in range(2)]
+        self.context = self.replicas[0].context
+        self.reference = Reference(simulation)
+        self.artifacts = Artifacts(stores)
+        self.asked: list[dict] = []
+        self.open_pages: list[tuple[dict, list[str]]] = []
+
+    def teardown(self) -> None:
+        self.stack.close()
+
+    @rule(replica=REPLICAS, events=st.lists(EVENTS, min_size=1, max_size=4))
+    def post_events(self, replica, events):
+        rejected = self.replicas[replica].post("/events", events=events)["rejected"]
+        assert all("erased" in entry["reason"] for entry in rejected)
+        for index in sorted(set(range(len(events))) - {entry["index"] for entry in rejected}):
+            self.reference.add_event(events[index])
+        self.ask_again(1 - replica)
+
+    @rule(replica=REPLICAS, patches=st.lists(PATCHES, min_size=1, max_size=3))
+    def post_items(self, replica, patches):
+        self.replicas[replica].post("/items", items=patches)
+        for patch in patches:
+            self.reference.put_item(patch)
+        self.ask_again(1 - replica)
+
+    @rule(replica=REPLICAS, item_id=ITEMS)
+    def delete_item(self, replica, item_id):
+        self.replicas[replica].ok("DELETE", f"/items/{item_id}")
+        self.reference.item(item_id)["available"] = False
+        self.ask_again(1 - replica)
+
+    @rule(replica=REPLICAS, user_id=USERS, segment=st.sampled_from(["hiker", "barista", None]))
+    def post_user(self, replica, user_id, segment):
+        user = {"user_id": user_id, "attributes": {"segment": segment}}
+        self.replicas[replica].post("/users", users=[user])
+        self.ask_again(1 - replica)
+
+    @rule(replica=REPLICAS, session_id=SESSIONS, user_id=USERS)
+    def log_in(self, replica, session_id, user_id):
+        self.replicas[replica].post("/users/merge", session_id=session_id, user_id=user_id)
+        self.reference.merge(session_id, user_id)
+        self.ask_again(1 - replica)
+
+    @rule(replica=REPLICAS, name=USERS | SESSIONS)
+    def erase(self, replica, name):
+        kind = "session" if name.startswith("s") else "user"
+        self.replicas[replica].ok("DELETE", f"/{kind}s/{name}")
+        getattr(self.reference, f"erase_{kind}")(name)
+        self.ask_again(1 - replica)
+
+    @precondition(lambda self: not self.reference.closed)
+    @rule()
+    def close_the_catalogue(self):
+        with self.context.database.write() as write:
+            write.head.catalog_closed = self.reference.closed = True
+            write.record(Change.ITEMS)
+        self.ask_again(0)
+
+    @rule(which=st.integers(0, 1), replica=REPLICAS)
+    def swap_model(self, which, replica):
+        """The other replica follows by itself, some steps later."""
+        version = self.artifacts.versions()[which].version
+        self.artifacts.promote(version)
+        self.replicas[replica].check_models()
+        self.ask_again(replica)
+
+    @rule(replica=REPLICAS, requests=st.lists(REQUESTS, min_size=2, max_size=4))
+    def ask(self, replica, requests):
+        for request in requests:
+            self.asked.append(request)
+            self.check(replica, request, [])
+
+    @rule(replica=REPLICAS)
+    def turn_pages(self, replica):
+        pages, self.open_pages = self.open_pages[-4:], []
+        for request, served in pages:
+            self.check(replica, request, served)
+
+    def ask_again(self, replica: int) -> None:
+        """Their visitors are cached, so this is where a cache that missed a write would show."""
+        for request in self.asked[-3:]:
+            self.check(replica, request, [])
+
+    def check(self, replica: int, request: dict, served: list[str]) -> None:
+        answer = self.replicas[replica].recommend(**request)
+        listed, product = item_ids(answer), self.reference.product
+        scores = [item["score"] for item in answer["items"]]
+        allowed = self.reference.allowed(request, served)
+        products = len(set(map(product, allowed)))
+        assert not answer["degraded"]
+        assert set(listed) <= allowed
+        assert len(set(map(product, listed))) == len(listed)
+        assert all(map(math.isfinite, scores))
+        assert all(first >= second for first, second in itertools.pairwise(scores))
+        if request["cap"]:
+            brands = [self.reference.items[i]["attributes"].get("brand") for i in listed]
+            assert all(brands.count(brand) <= 2 for brand in brands if brand)
+        else:
+            assert len(listed) == min(request["count"], products)
+            assert (answer["next_cursor"] is not None) == (products > len(listed))
+        assert listed == self.ranked_offline(request, answer["model_version"])
+        if answer["next_cursor"]:
+            self.open_pages.append((request | {"cursor": answer["next_cursor"]}, served + listed))
+
+    def ranked_offline(self, request: dict, version: str) -> list[str]:
+        """From the stored data alone: no cache, no feed and no HTTP."""
+        body, release = RecommendRequest(**request), Release.load(self.artifacts, version)
+        with contextlib.closing(Reader(self.context.database)) as reader, reader.snapshot():
+            shop = LiveShop(reader, release, self.context.settings).shop
+            visitor = make_visitor(shop, body.who(), read_histories(reader, body.who().owners))
+        return shop.recommend([(body.query(), visitor)])[0].item_ids
+
+
+@pytest.fixture(scope="module")
+def two_versions(trained_home, tmp_path_factory):
+    home = shutil.copytree(trained_home, tmp_path_factory.mktemp("two") / "home")
+    train(Settings(home), TrainingConfig.quick(), seed=1)
+    return home
+
+
+def run(new_stores, home, simulation, runs: int, steps: int) -> None:
+    options = settings(
+        max_examples=runs,
+        stateful_step_count=steps,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(
+        lambda: Storefront(install(home, simulation, new_stores()), simulation), settings=options
+    )
+
+
+def test_every_list_obeys_the_rules_on_the_embedded_store(
+    two_versions, simulation, tmp_path_factory
+):
+    run(lambda: Settings(tmp_path_factory.mktemp("run") / "home"), two_versions, simulation, 12, 40)
+
+
+def test_every_list_obeys_the_rules_on_postgresql_and_redis(
+    two_versions, simulation, tmp_path_factory, postgres_server, redis_server
+):
+    def new_stores():
+        home = tmp_path_factory.mktemp("run")
+        stores = Settings(home, postgres_server.fresh_url(), redis_server.fresh_url())
+        return dataclasses.replace(stores, cache_mb=0)  # so that every visitor goes through Redis
+
+    run(new_stores, two_versions, simulation, 3, 60)
