@@ -27,6 +27,7 @@ BOUNDS = {
     "batch_size": (1, 1 << 20),
     "propagations": (1, math.inf),
     "epochs": (1, math.inf),
+    "events": (1, math.inf),
     "patience": (1, math.inf),
 }
 
@@ -62,6 +63,7 @@ class MbcclConfig:
     batch_size: int = 2048
     propagations: int = 32  # passes over the whole graph in an epoch, at most one a batch
     epochs: int = 20
+    events: int = 1_000_000  # no further epoch begins once so many events have been ranked
     patience: int = 3
 
     @classmethod
@@ -82,6 +84,8 @@ class MbcclConfig:
             weight_decay=0,
             batch_size=128,
             propagations=1024,
+            epochs=200,
+            events=10**12,
         )
 
     def __post_init__(self) -> None:

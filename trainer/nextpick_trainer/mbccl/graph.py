@@ -15,6 +15,7 @@ from nextpick_trainer.log import Log
 class Windows(NamedTuple):
     """A few interactions of each behavior that some nodes had before their cuts."""
 
+    final: bool  # or initial
     owner: np.ndarray  # [windows]: index into the nodes asked for
     behavior: np.ndarray  # [windows]
     count: np.ndarray  # [windows]: the owner's events of this behavior before the cut
@@ -94,7 +95,7 @@ class Graph:
         minutes = np.abs(self.time[place] - self.time[origin, None]).astype(np.float32) / 60
         slot = np.stack([np.log2(1 + events), np.log2(1 + minutes) / 2], -1)
         filled = np.arange(length) < size[:, None]
-        return Windows(owner, behavior, count, self.neighbour[place], filled, slot)
+        return Windows(final, owner, behavior, count, self.neighbour[place], filled, slot)
 
 
 def owned_tokens(log: Log, attributes: bool) -> sparse.csr_array:

@@ -7,9 +7,10 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from nextpick_trainer.log import Log
 from nextpick_trainer.mbccl.attention import AttributeAttention, TemporalAttention, segment_softmax
 from nextpick_trainer.mbccl.config import MbcclConfig
-from nextpick_trainer.mbccl.graph import Graph, Windows
+from nextpick_trainer.mbccl.graph import Graph, Windows, owned_tokens
 from nextpick_trainer.mbccl.propagation import Product, Propagation
 
 
@@ -25,9 +26,10 @@ class Encoded(NamedTuple):
 
 
 class Mbccl(nn.Module):
-    def __init__(self, config: MbcclConfig, owners: int, tokens: int, behaviors: int) -> None:
+    def __init__(self, config: MbcclConfig, log: Log) -> None:
         super().__init__()
-        d = config.dimensions
+        d, behaviors = config.dimensions, len(log.behaviors)
+        owners, tokens = owned_tokens(log, config.attributes).shape
         self.config = config
         self.ids = nn.Parameter(nn.init.xavier_uniform_(torch.empty(owners, d)))
         self.token_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(tokens, d)))
@@ -41,7 +43,7 @@ class Mbccl(nn.Module):
         self.final = TemporalAttention(config, final=True)
         self.initial_share = nn.Parameter(torch.tensor(0.1))
         self.project = nn.Linear(2 * d * max(behaviors - 1, 1), 2 * d)
-        self.noise: torch.Generator | None = None
+        self.noise: torch.Generator | None = None  # for dropout, so only while training
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.ids.device)
@@ -112,30 +114,28 @@ class Mbccl(nn.Module):
         return sum(attend(own, token, owned) for attend, own, token in layers) / self.config.layers
 
     def attend(
-        self, encoded: Encoded, nodes: np.ndarray, windows: Windows, final: bool
+        self, encoded: Encoded, nodes: np.ndarray, windows: Windows
     ) -> tuple[Tensor, Tensor]:
         """E^F_b or E^I_b (eq. 12) of each window of `nodes`: see `TemporalAttention`."""
         seat = encoded.seat_index[encoded.index[nodes[windows.owner]], windows.behavior]
-        return (self.final if final else self.initial)(
+        return (self.final if windows.final else self.initial)(
             self.take(encoded.by_behavior, seat) + self.take(encoded.enhanced, seat),
             self.take(encoded.dropped, encoded.index[windows.neighbour]),
             self.tensor(windows.slot),
             self.tensor(windows.filled),
         )
 
-    def preference(
-        self, encoded: Encoded, nodes: np.ndarray, windows: Windows, final: bool
-    ) -> Tensor:
+    def preference(self, encoded: Encoded, nodes: np.ndarray, windows: Windows) -> Tensor:
         """The final or the initial preference over all behaviors: [nodes, d]."""
-        views, salience = self.attend(encoded, nodes, windows, final)
+        views, salience = self.attend(encoded, nodes, windows)
         shares = self.behavior_shares(windows.owner, windows.behavior, windows.count, salience)
         total = self.ids.new_zeros(len(nodes), self.config.dimensions)
         total = total.index_add(0, self.tensor(windows.owner), views * shares[:, None])
-        return total if final else self.initial_share * total
+        return total if windows.final else self.initial_share * total
 
     def dropout(self, vectors: Tensor) -> Tensor:
         """Torch's own would draw from the global generator, which other models share."""
-        if not self.training or not self.config.dropout:
+        if self.noise is None or not self.config.dropout:
             return vectors
         draws = torch.rand(vectors.shape, generator=self.noise, device=vectors.device)
         return vectors * draws.ge_(self.config.dropout).div_(1 - self.config.dropout)

@@ -30,6 +30,8 @@ class Objective:
         self.has = sparse.csr_array(
             (np.ones(len(log), bool), (log.visitor, log.row)), (log.visitor_count, log.row_count)
         )
+        targets = np.count_nonzero(log.behavior == 0)
+        self.epoch_events = targets + config.auxiliary_share * (len(log) - targets)
         # Negatives are drawn half evenly and half by popularity, which finds hard ones sooner.
         visits = np.bincount(log.row, minlength=log.row_count)
         self.chance = (visits + visits.mean() + 1e-9) / (2 * visits.sum() + 1e-9 * len(visits))
@@ -80,8 +82,8 @@ class Objective:
         vectors = model.take(encoded.vectors, encoded.index[np.concatenate(ranked)])
         own, positive, negative = vectors.split([len(nodes) for nodes in ranked])
         if config.temporal:
-            users = model.take(model.preference(encoded, visitors, windows[0], final=False), run)
-            users = users + model.preference(encoded, visitor, windows[1], final=True)
+            users = model.take(model.preference(encoded, visitors, windows[0]), run)
+            users = users + model.preference(encoded, visitor, windows[1])
         else:
             users = model.take(own, run)
         loss = self._ranking(users, positive, negative, visitor, negatives)
@@ -130,8 +132,8 @@ class Objective:
             return empty.index_put((present,), joined).split(sizes)
 
         if windows and config.pairing == "collaborative":
-            initial = views(model.attend(encoded, nodes, windows[0], final=False)[0])
-            final = views(model.attend(encoded, nodes, windows[1], final=True)[0])
+            initial = views(model.attend(encoded, nodes, windows[0])[0])
+            final = views(model.attend(encoded, nodes, windows[1])[0])
         else:
             initial = final = views(model.take(encoded.by_behavior, seats))
         split = zip(initial, final, present.split(sizes), strict=True)
