@@ -10,7 +10,7 @@ from typing import IO
 
 from tqdm import tqdm
 
-from nextpick_trainer.importing.formulas import guard
+from nextpick.formulas import guard
 from nextpick_trainer.importing.options import Subject
 from nextpick_trainer.importing.reading.columns import REJECTION_COLUMN
 

@@ -15,9 +15,9 @@ import sqlalchemy as sa
 from nextpick.db import tables
 from nextpick.db.database import Database, Head, read_head
 from nextpick.errors import UserError
+from nextpick.formulas import guard, is_risky
 from nextpick_trainer.importing.account import progress
 from nextpick_trainer.importing.attributes import LIST_SEPARATOR, TYPE_NAMES, AttributeColumn
-from nextpick_trainer.importing.formulas import guard, is_risky
 from nextpick_trainer.importing.options import SUBJECTS, Subject, tidy, tidy_behavior
 from nextpick_trainer.importing.profiles import LISTINGS
 from nextpick_trainer.importing.reading.columns import (
