@@ -9,16 +9,20 @@ from typing import Any
 from nextpick.records import Value
 from nextpick_trainer.importing.numbers import NumberColumn, is_placeholder
 from nextpick_trainer.importing.options import tidy
+from nextpick_trainer.importing.reading.columns import look_alikes
 from nextpick_trainer.importing.reading.typed import as_text
 
 BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 LIST_SEPARATOR = "|"
 TYPE_NAMES = {str: "text", list: "list", bool: "boolean", int: "number", float: "number"}
+MOST_LABELS = 1_000
 _LONGEST_NUMBER = 40
 _EXACT_INTEGERS = 2**53
 # A postcode or a long code would not survive as a number.
 _CODE = re.compile(r"0[0-9]+|\+[0-9]{7,}|[0-9]{16,}")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id)$|[a-z](Id|ID)$")
+_DATE = re.compile(r"[0-9]{1,4}([-/. ])([0-9][0-9]?|[A-Za-z]{3,9})\1[0-9]{2,4}\b")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-")
 _STARTS_AS_NUMBER = re.compile(r"-?[0-9][0-9.,]* ?[^\W\d]{1,4}$|[0-9.,]+ ?%$")
 
 
@@ -34,6 +38,7 @@ class AttributeColumn:
         self.numbers = NumberColumn(name)
         self._counts: Counter[str] = Counter()
         self._first_text = ""
+        self._labels: dict[str, None] = {}
 
     def see(self, text: str, where: str) -> None:
         if self.stated not in (None, "number") or not (text := text.strip()):
@@ -50,8 +55,12 @@ class AttributeColumn:
             kind = "number"
         elif is_placeholder(text):
             kind = "placeholder"
+        elif _DATE.match(text) and not _ISO_DATE.match(text):
+            kind = "date"
         else:
             kind = "measure" if _STARTS_AS_NUMBER.match(text) else "text"
+        if kind in ("text", "list") and len(self._labels) < MOST_LABELS:
+            self._labels.update(dict.fromkeys(map(tidy, text.split(LIST_SEPARATOR))))
         self._counts[kind] += 1
         if kind in ("text", "measure", "boolean") and not self._first_text:
             self._first_text = f"{text[:60]!r} ({where})"
@@ -85,6 +94,11 @@ class AttributeColumn:
                 f"{self.name} is text, since {self._first_text} is not a number;"
                 f" --type {self.name}=number rejects such rows"
             )
+        if counts["date"] * 2 > counts.total():
+            return f"{self.name} holds dates, which are kept as text, spelled as they are"
+        # A column of titles has too many values for a likeness to mean a slip.
+        if len(self._labels) < MOST_LABELS and (pair := look_alikes(self._labels)):
+            return f"{self.name}: {pair} are different values"
         return None
 
     def read(self, texts: list[str]) -> list[Value | Unfit | None]:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import orjson
@@ -18,6 +18,7 @@ from nextpick_trainer.importing.attributes import TYPE_NAMES
 from nextpick_trainer.importing.erasures import Erasures
 from nextpick_trainer.importing.options import Options
 from nextpick_trainer.importing.profiles import Patch, ProfileReader
+from nextpick_trainer.importing.reading.columns import spelling
 from nextpick_trainer.importing.reading.sheets import Sheet
 
 ROWS_AT_ONCE = 2_000
@@ -45,8 +46,11 @@ class ProfileImport:
         self._database, self._options, self._account = database, options, account
         self._is_items = account.subject == "items"
         self._head = database.head()
-        held_types = _held_types(database) if self._is_items and options.partial else {}
-        reader = ProfileReader(sheets, options, held_types, account)
+        held = _held_types(database, tables.items if self._is_items else tables.users)
+        for sheet in sheets:
+            _spell_as_held(sheet, held, options)
+        is_partial = self._is_items and options.partial
+        reader = ProfileReader(sheets, options, held if is_partial else {}, account)
         self._key = reader.key
         self.columns = [reader.key]
         self._spool = scratch / account.subject
@@ -59,7 +63,7 @@ class ProfileImport:
                 self._last_rows[owner] = n
                 spool.write(orjson.dumps(patch, option=orjson.OPT_APPEND_NEWLINE))
                 bar.update()
-        is_whole = self._is_items and not options.partial and reader.closes_catalog
+        is_whole = self._is_items and not is_partial and reader.closes_catalog
         self._closes = is_whole and bool(self._last_rows)
         self._dropped = self._find_dropped(reader.ids) if self._closes else []
 
@@ -142,11 +146,22 @@ class ProfileImport:
                 write.record(Change.ITEMS)
 
 
-def _held_types(database: Database) -> dict[str, str]:
+def _spell_as_held(sheet: Sheet, held: Collection[str], options: Options) -> None:
+    """A header `PRICE` updates the stored `price`, and does not leave it stale beside a new one."""
+    others = sheet.mapping.others
+    usual = {spelling(name): name for name in held if name not in others}
+    asked = {*options.types, *(flag.ours for flag in options.columns)}
+    sheet.mapping.others = {
+        name if name in held or name in asked else usual.pop(spelling(name), name): column
+        for name, column in others.items()
+    }
+
+
+def _held_types(database: Database, table: sa.Table) -> dict[str, str]:
     """A few changed rows cannot tell that `size` is text, or that `tags` is a list."""
     kinds: dict[str, Counter[type]] = defaultdict(Counter)
     with database.read() as connection:
-        query = sa.select(_items.attributes).where(_items.listed).limit(TYPE_SAMPLE)
+        query = sa.select(table.c.attributes).where(table.c.attributes != "{}").limit(TYPE_SAMPLE)
         for attributes in connection.scalars(query):
             for name, value in orjson.loads(attributes).items():
                 kinds[name][type(value)] += 1

@@ -7,6 +7,7 @@ import orjson
 import pyarrow as pa
 
 from nextpick.errors import UserError
+from nextpick.records import MAX_ID_LENGTH
 from nextpick_trainer.importing.account import Account, progress
 from nextpick_trainer.importing.attributes import BOOLEANS, AttributeColumn, Unfit, typed_value
 from nextpick_trainer.importing.batches import Batch, read_batches
@@ -140,6 +141,8 @@ class ProfileReader:
         for value in attributes.values():
             if isinstance(value, Unfit):
                 raise Unfit(*value.args)
+        if not all(0 < len(name) <= MAX_ID_LENGTH and "\0" not in name for name in attributes):
+            raise Unfit(f"an attribute's name is not 1 to {MAX_ID_LENGTH} characters without NUL")
         if self.key == "item_id":
             patch["listed"] = True
         if "group_id" in given:

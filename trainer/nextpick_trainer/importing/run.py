@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import itertools
 import tempfile
 import time
@@ -29,6 +30,9 @@ def run_import(
     database: Database, arguments: Mapping[Subject, str], options: Options, report: Report
 ) -> dict[Subject, Account]:
     with contextlib.ExitStack() as stack:
+        # Rows hold no cycles, and looking for some would take longer than reading them.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(500_000)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nextpick-import-")))
         accounts = {
             s: stack.enter_context(contextlib.closing(Account(s, scratch))) for s in arguments

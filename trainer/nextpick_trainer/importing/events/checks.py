@@ -22,6 +22,7 @@ from nextpick_trainer.importing.events.texts import AMOUNTS, ORIGIN, LogTexts
 from nextpick_trainer.importing.ids import ROUNDED, id_problems, places, point_out_ids
 from nextpick_trainer.importing.numbers import is_placeholder
 from nextpick_trainer.importing.options import Options, tidy_behavior
+from nextpick_trainer.importing.reading.columns import look_alikes
 from nextpick_trainer.importing.times import EARLIEST_SURE
 
 # Between the rows of a log with no times: it keeps their order, and claims no passing of time.
@@ -50,6 +51,10 @@ class Checker:
         spool = Spool(scratch / "events", schema, self._batches(schema))
         if counts := [f"{name!r} {count:,}" for name, count in self._behaviors.most_common()]:
             self._account.notes.append(f"the behaviors are {listing(counts, 12)}")
+        if pair := look_alikes(self._behaviors):
+            self._account.notes.append(f"{pair} are two behaviors; --rename-behavior joins them")
+        if codes := [name for name in self._behaviors if name.isdecimal()]:
+            self._account.notes.append(f"name the codes, as in --rename-behavior {codes[0]}=view")
         return spool
 
     def reject(self, texts: pa.RecordBatch, problems: Problems) -> None:
@@ -77,7 +82,7 @@ class Checker:
                 problems: Problems = {}
                 for name in AMOUNTS:
                     if name in self._log.amounts:
-                        columns[name] = self._amounts(name, texts[name], problems)
+                        columns[name] = self._amounts(name, texts, problems)
                 columns["timestamp"] = self._times(texts, problems)
                 columns["behavior"] = self._behavior(texts, columns.get("rating"), problems)
                 columns |= self._checked_ids(texts, problems)
@@ -94,6 +99,11 @@ class Checker:
         name = self._log.sheets[texts["source"][0].as_py()].name
         return lambda place: self._account.place(name, texts["line"][place].as_py())
 
+    def _point_out(self, name: str, oddity: str, texts: pa.RecordBatch, mask: pa.Array) -> None:
+        if found := places(mask):
+            example = f"{texts[name][found[0]].as_py()[:60]!r} on {self._where(texts)(found[0])}"
+            self._account.point_out(f"{name} {oddity}", len(found), example)
+
     def _checked_ids(self, texts: pa.RecordBatch, problems: Problems) -> dict[str, pa.Array]:
         ids = {}
         for name in self._ids:
@@ -104,14 +114,16 @@ class Checker:
         problems |= dict.fromkeys(places(visitors.is_null()), "it has no user_id or session_id")
         return ids
 
-    def _amounts(self, name: str, texts: pa.Array, problems: Problems) -> pa.Array:
+    def _amounts(self, name: str, texts: pa.RecordBatch, problems: Problems) -> pa.Array:
         def read(text: str) -> float | None:
             if not text.strip() or is_placeholder(text):
                 return None
             number = self._log.amounts[name].read(text)
             return math.nan if number is None else number
 
-        amounts = _map_distinct(read, texts, pa.float64())
+        amounts = _map_distinct(read, texts[name], pa.float64())
+        marked = pc.and_(amounts.is_null(), pc.not_equal(texts[name], ""))
+        self._point_out(name, "is a mark such as n/a, and counts as empty", texts, marked)
         problems |= dict.fromkeys(places(pc.is_nan(amounts)), f"{name} is not a number")
         too_large = pc.greater(pc.abs(amounts), LARGEST_AMOUNT)
         problems |= dict.fromkeys(places(too_large), f"{name} is beyond {LARGEST_AMOUNT:g}")
@@ -146,19 +158,10 @@ class Checker:
         problems |= unreadable
         problems |= dict.fromkeys(places(too_late), "timestamp is more than a day ahead")
         problems |= dict.fromkeys(places(seconds < EARLIEST), "timestamp is before the year 1")
-        oddities = {
-            "timestamp is before 1974; if it is no Unix time, use --date-format": (
-                seconds < EARLIEST_SURE
-            ),
-            "timestamp may have been rounded by a spreadsheet": pc.match_substring_regex(
-                texts["timestamp"], ROUNDED
-            ),
-        }
-        for oddity, mask in oddities.items():
-            if found := places(mask):
-                text = texts["timestamp"][found[0]].as_py()
-                example = f"{text!r} on {self._where(texts)(found[0])}"
-                self._account.point_out(oddity, len(found), example)
+        early = "is before 1974; if it is no Unix time, use --date-format"
+        self._point_out("timestamp", early, texts, seconds < EARLIEST_SURE)
+        rounded = pc.match_substring_regex(texts["timestamp"], ROUNDED)
+        self._point_out("timestamp", "may have been rounded by a spreadsheet", texts, rounded)
         if anchor is None and ((seconds > self._now) & ~too_late).any():
             checksum, dry_run = self._log.checksums[source], self._options.dry_run
             anchor = self._anchors[source] = set_anchor(

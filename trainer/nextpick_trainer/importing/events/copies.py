@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from nextpick.db import tables
 from nextpick_trainer.importing.events.spool import Spool
 
-MEMORY_LIMIT = "300MB"
+MEMORY_LIMIT = "250MB"
 IDS_AT_ONCE = 50_000
 _KEY_SCHEMA = pa.schema(
     [("n", pa.int64())]

@@ -7,32 +7,35 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from nextpick.db.database import Write
 
 ROWS_A_STATEMENT = 500
 # Every chunk touches the visitors' index all over, so as much of it as possible stays in memory.
-SQLITE_CACHE_KIB = 200_000
+SQLITE_CACHE_KIB = 250_000
 
 _MEET = """INSERT INTO items (item_id, listed, available, attributes, revision)
     SELECT value, false, true, '{{}}', 0 FROM {} WHERE true ON CONFLICT DO NOTHING"""
 
 
 def insert_events(write: Write, events: pa.Table, first_id: int) -> None:
+    # A dump has many empty columns, and each bound cell takes time.
+    events = events.select([name for name in events.column_names if pc.count(events[name]).as_py()])
     events = events.append_column("id", pa.array(np.arange(len(events)) + first_id))
     names = ", ".join(f'"{name}"' for name in events.column_names)
     driver: Any = write.connection.connection.driver_connection
     if write.connection.dialect.name == "sqlite":
         driver.execute(f"PRAGMA cache_size = -{SQLITE_CACHE_KIB}")
         row = f"({', '.join('?' * events.num_columns)})"
-        cells = np.empty((len(events), events.num_columns), object)
-        for place, column in enumerate(events.columns):
-            cells[:, place] = column.to_numpy()  # a null number is NaN, which SQLite takes as NULL
-        for start in range(0, len(events), ROWS_A_STATEMENT):
-            part = cells[start : start + ROWS_A_STATEMENT]
+        for part in events.combine_chunks().to_batches(ROWS_A_STATEMENT):
+            cells = np.empty((len(part), part.num_columns), object)
+            for place, column in enumerate(part.columns):
+                # A null number becomes NaN, which SQLite stores as NULL.
+                cells[:, place] = column.to_numpy(zero_copy_only=False)
             statement = f"INSERT INTO events ({names}) VALUES {', '.join([row] * len(part))}"
-            driver.execute(statement, part.ravel().tolist())
+            driver.execute(statement, cells.ravel().tolist())
     else:
         text = io.BytesIO()
         pyarrow.csv.write_csv(events, text, pyarrow.csv.WriteOptions(include_header=False))

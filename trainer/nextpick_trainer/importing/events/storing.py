@@ -18,14 +18,12 @@ from nextpick_trainer.importing.erasures import Erasures
 from nextpick_trainer.importing.events.checks import Checker
 from nextpick_trainer.importing.events.copies import Copies
 from nextpick_trainer.importing.events.inserts import insert_events, meet_items
+from nextpick_trainer.importing.events.pace import Pace
 from nextpick_trainer.importing.events.texts import ORIGIN, LogTexts
 from nextpick_trainer.importing.options import Options
 from nextpick_trainer.importing.reading.sheets import Sheet
 
-LOCK_SECONDS = 0.7
-# A writer that waits for SQLite's lock tries for it every 0.1 s, and must find it free.
-PAUSE_SECONDS = 0.11
-FIRST_CHUNK, LARGEST_CHUNK = 20_000, 250_000
+ITEMS_REMEMBERED = 250_000
 EXPIRED = "left out: older than the retention period"
 
 
@@ -46,7 +44,6 @@ class EventImport:
         self._checker = Checker(self._log, database, options, account)
         self._events = self._checker.check(scratch)
         self._erasures = Erasures()
-        self._chunk_size = FIRST_CHUNK
         self._met = pa.array([], pa.string())
         self.columns = self._log.fields
 
@@ -56,20 +53,17 @@ class EventImport:
         with contextlib.closing(copies), progress("storing events", self._events.rows) as bar:
             self._reject_conflicts(copies.conflicts)
             self._account.outcomes[PRESENT] -= len(copies.conflicts)
-            released = 0.0
-            for chunk in self._chunks():
-                first_row = chunk["n"][0].as_py()
+            pace = Pace(self._database)
+            for chunk in self._chunks(pace):
                 # Most of the comparing is done before the lock is taken.
                 with self._database.read() as connection:
                     head = read_head(connection)
-                    copies.compare(connection, head.last_event, first_row)
-                    if self._options.dry_run or not copies.is_new[chunk["n"].to_numpy()].any():
+                    copies.compare(connection, head.last_event, chunk["n"][0].as_py())
+                    has_news = copies.is_new[chunk["n"].to_numpy()].any()
+                    if not (must_write := has_news and not self._options.dry_run):
                         self._select(chunk, copies, connection, head)
-                        bar.update(len(chunk))
-                        continue
-                if self._database.is_sqlite:
-                    time.sleep(max(0, released + PAUSE_SECONDS - time.monotonic()))
-                released = self._write(chunk, copies, first_row)
+                if must_write:
+                    self._write(chunk, copies, pace)
                 bar.update(len(chunk))
 
     def _reject_conflicts(self, conflicts: np.ndarray) -> None:
@@ -81,21 +75,21 @@ class EventImport:
             found = np.flatnonzero(is_conflict[texts["n"].to_numpy()])
             self._checker.reject(texts, dict.fromkeys(found.tolist(), cause))
 
-    def _chunks(self) -> Iterator[pa.Table]:
-        waiting = self._events.schema.empty_table()
-        for batch in self._events:
-            waiting = pa.concat_tables([waiting, pa.table(batch)])
-            while len(waiting) >= (size := self._chunk_size):
-                yield waiting[:size]
-                waiting = waiting[size:]
-        if len(waiting):
-            yield waiting
+    def _chunks(self, pace: Pace) -> Iterator[pa.Table]:
+        waiting = []
+        for batch in filter(len, self._events):
+            waiting.append(batch)
+            if sum(map(len, waiting)) >= pace.size:
+                yield pa.Table.from_batches(waiting)
+                waiting.clear()
+        if waiting:
+            yield pa.Table.from_batches(waiting)
 
-    def _write(self, chunk: pa.Table, copies: Copies, first_row: int) -> float:
-        """Returns when the lock was given up, at the earliest."""
+    def _write(self, chunk: pa.Table, copies: Copies, pace: Pace) -> None:
+        pace.wait_for_turn()
         with self._database.write() as write:
             locked = time.monotonic()
-            copies.compare(write.connection, write.head.last_event, first_row)
+            copies.compare(write.connection, write.head.last_event, chunk["n"][0].as_py())
             events = self._select(chunk, copies, write.connection, write.head)
             if len(events):
                 newest = pc.max(events["timestamp"]).as_py()
@@ -103,11 +97,10 @@ class EventImport:
                 items = events["item_id"].unique()
                 unmet = items.filter(pc.invert(pc.is_in(items, self._met)))
                 meet_items(write, unmet.to_pylist())
-                self._met = pa.concat_arrays([self._met, unmet])[-LARGEST_CHUNK:]
+                self._met = pa.concat_arrays([self._met, unmet])[-ITEMS_REMEMBERED:]
                 copies.seen = write.head.last_event
-            pace = len(events) / (time.monotonic() - locked)
-        self._chunk_size = int(np.clip(pace * LOCK_SECONDS, FIRST_CHUNK // 4, LARGEST_CHUNK))
-        return time.monotonic()
+            seconds = time.monotonic() - locked
+        pace.committed(len(events), seconds)
 
     def _select(
         self, chunk: pa.Table, copies: Copies, connection: sa.Connection, head: Head
@@ -126,7 +119,7 @@ class EventImport:
 
     def _keep(self, events: pa.Table, kept: np.ndarray, otherwise: str) -> pa.Table:
         self._account.outcomes[otherwise] += int((~kept).sum())
-        return events.filter(kept)
+        return events if kept.all() else events.filter(kept)
 
     def _without_erased(self, events: pa.Table) -> pa.Table:
         """As the erasure left the store: a user's event in an erased session loses only its id."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -76,6 +76,15 @@ class Mapping:
 def spelling(name: str) -> str:
     """`User ID`, `userId` and `USER_ID` are one spelling."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def look_alikes(names: Iterable[str]) -> str | None:
+    """The first two that differ only in letter case, width or punctuation."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (key := spelling(name)) and seen.setdefault(key, name) != name:
+            return f"{seen[key]!r} and {name!r}"
+    return None
 
 
 def parse_header(cells: Sequence[str]) -> list[Column]:
