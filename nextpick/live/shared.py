@@ -17,7 +17,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from nextpick.db.database import Head
-from nextpick.db.feed import Mark, Update
+from nextpick.db.feed import Mark, Position, Update
 from nextpick.db.histories import History, Owner
 from nextpick.errors import UserError
 from nextpick.records import HOUR, Event
@@ -27,7 +27,7 @@ REST = 2.0  # after a failure, before Redis is tried again; also between pings w
 LIFETIME = HOUR
 LARGEST_ENTRY = 64 * 1024
 REMEMBERED = 2**20  # revisions, and buckets of visitors
-LABEL = struct.Struct("<16sqd")  # the visitor's key, and the mark
+LABEL = struct.Struct("<16sqdq")  # the visitor's key, the feed's mark, the store's last event
 
 log = logging.getLogger(__name__)
 
@@ -47,20 +47,25 @@ class Witness:
     def __init__(self, mark: Mark) -> None:
         self.revision = mark.revision
         self._written_at = np.zeros(REMEMBERED)  # by revision
-        self._changed_at = np.zeros(REMEMBERED, np.int64)  # by bucket; sharing one only costs hits
+        # By bucket of visitors. Sharing one only costs hits.
+        self._last_event, self._rewritten_by = np.zeros((2, REMEMBERED), np.int64)
         self._written_at[mark.revision % REMEMBERED] = mark.written_at
 
     def see(self, update: Update) -> None:
-        for key in (*update.owners, *update.rewritten):
-            self._changed_at[_number(key) % REMEMBERED] = update.head.revision
+        for key, event in zip(update.owners, update.events, strict=True):
+            self._last_event[_number(key) % REMEMBERED] = event.id
+        for key in update.rewritten:
+            self._rewritten_by[_number(key) % REMEMBERED] = update.head.revision
         for mark in update.marks:
             self._written_at[mark.revision % REMEMBERED] = mark.written_at
         self.revision = max(self.revision, update.end.mark.revision)
 
-    def is_unchanged(self, key: bytes, since: Mark) -> bool:
+    def is_unchanged(self, key: bytes, revision: int, written_at: float, last_event: int) -> bool:
+        bucket = _number(key) % REMEMBERED
         return bool(
-            self._written_at[since.revision % REMEMBERED] == since.written_at
-            and self._changed_at[_number(key) % REMEMBERED] <= since.revision
+            self._written_at[revision % REMEMBERED] == written_at
+            and self._last_event[bucket] <= last_event
+            and self._rewritten_by[bucket] <= revision
         )
 
 
@@ -110,24 +115,27 @@ class SharedHistories:
 
     def believed(self, head: Head, entries: Mapping[Owner, bytes]) -> dict[Owner, History]:
         """Those that hold for the state followed last, which must be newer than the exchange."""
-        histories = {}
+        histories, witness = {}, self._witness
         for owner, entry in entries.items():
             key = head.visitor_key(*owner)
-            if self._witness and entry.startswith(key):
-                _, *mark = LABEL.unpack_from(entry)
-                if self._witness.is_unchanged(key, Mark(*mark)):
-                    events, attributes = orjson.loads(entry[LABEL.size :])
-                    histories[owner] = History(list(map(Event._make, events)), attributes)
+            if (
+                witness
+                and entry.startswith(key)
+                and witness.is_unchanged(*LABEL.unpack_from(entry))
+            ):
+                events, attributes = orjson.loads(entry[LABEL.size :])
+                histories[owner] = History(list(map(Event._make, events)), attributes)
         return histories
 
-    def keep(self, head: Head, mark: Mark, histories: Mapping[Owner, History]) -> None:
+    def keep(self, head: Head, read_at: Position, histories: Mapping[Owner, History]) -> None:
         """They are sent with the next exchange."""
         for owner, history in histories.items():
             if self.is_up and not history.is_empty:
                 content = orjson.dumps([list(map(tuple, history.events)), history.attributes])
                 if len(content) <= LARGEST_ENTRY:
                     key = head.visitor_key(*owner)
-                    self._unsent[self._slot(head, key)] = LABEL.pack(key, *mark) + content
+                    label = LABEL.pack(key, *read_at.mark, read_at.last_event)
+                    self._unsent[self._slot(head, key)] = label + content
 
     def close(self) -> None:
         self._redis.close()

@@ -73,5 +73,5 @@ class Source:
             return Fetched(update, read_histories(reader, owners))
         believed = shared.believed(head, entries)
         read = read_histories(reader, (owner for owner in owners if owner not in believed))
-        shared.keep(head, mark, read)
+        shared.keep(head, update.end if update else start, read)
         return Fetched(update, believed | read, believed)
