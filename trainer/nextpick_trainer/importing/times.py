@@ -23,6 +23,7 @@ SPREADSHEET_EPOCH = datetime.datetime(1899, 12, 30)
 _NUMBER = r"^-?[0-9]+(\.[0-9]+)?$"
 _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\d{4}|\d{6})?$"
 _SPREADSHEET = r"^[2-5]\d{4}([.,]\d+)?$"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt])|\d{8}T")
 _THREE_NUMBERS = r"(?:^|[^\d:./-])(?P<day>\d\d?[./-] ?\d\d?[./-] ?\d\d(?:\d\d)?)(?:$|[^\d:])"
 _CLOCK = re.compile(
     r"(?:(?<=\d)T|\b)(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\b\.?)?"
@@ -81,9 +82,10 @@ class TimeColumn:
     def _only_order(self) -> str | None:
         numbers = {day: re.findall(r"\d+", day) for day in self._days}
         orders = ["day-first", "month-first"]
-        # In 24/03/15 the year may come first too, if that number varies least.
+        # In 24-03-15 the year may come first too; in 24/03/15 only if that number varies least.
         first, _, last = (len(set(place)) for place in zip(*numbers.values(), strict=True))
-        if all(len(parts[2]) == 2 for parts in numbers.values()) and first <= last:
+        may_lead = first <= last or any("-" in day for day in numbers)
+        if may_lead and all(len(parts[2]) == 2 for parts in numbers.values()):
             orders.append("year-first")
         dates = {day: {o: _in_order(parts, o) for o in orders} for day, parts in numbers.items()}
         dates = {day: found for day, found in dates.items() if any(found.values())}
@@ -142,7 +144,7 @@ class TimeColumn:
         if self.format and "%" in self.format:
             if moment := _parse(text, self.format):
                 return moment
-        elif text[4:5] == "-" == text[7:8] and text[10:11] in " Tt":
+        elif _ISO.match(text):
             with contextlib.suppress(ValueError):
                 return datetime.datetime.fromisoformat(text.replace(" UTC", "Z"))
         elif self.format == "compact" and re.match(_COMPACT, text):
