@@ -16,8 +16,9 @@ class ImpatientConnection(psycopg.Connection):
     answer_seconds: float | None = None
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
+        options.setdefault("timeout", self.answer_seconds)
         try:
-            return super().wait(gen, *args, **{"timeout": self.answer_seconds} | options)
+            return super().wait(gen, *args, **options)
         except psycopg.Error:
             if self.pgconn.transaction_status != psycopg.pq.TransactionStatus.ACTIVE:
                 raise

@@ -17,7 +17,7 @@ from nextpick.records import Rules
 Row = dict[str, Any]
 UNLISTED_ITEM = {"listed": False, "available": True, "group_id": None, "attributes": "{}"}
 
-_VALUES = sa.bindparam("values", expanding=True)
+_VALUES: sa.BindParameter[Any] = sa.bindparam("values", expanding=True)
 _HELD_IDS = sa.select(tables.events.c.event_id).where(tables.events.c.event_id.in_(_VALUES))
 _ERASED = sa.select(tables.erasures.c.visitor_key, tables.erasures.c.erased_at).where(
     tables.erasures.c.visitor_key.in_(_VALUES)

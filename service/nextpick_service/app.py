@@ -16,7 +16,7 @@ from nextpick.settings import Settings
 from nextpick_service import metrics
 from nextpick_service.console import add_console
 from nextpick_service.context import KEY_HEADER, Context
-from nextpick_service.gate import Gate
+from nextpick_service.gate import Gate, Shortcut
 from nextpick_service.insight.recorder import Recorder
 from nextpick_service.insight.trials import Trials
 from nextpick_service.models import ModelWatch
@@ -84,7 +84,7 @@ def create_app(settings: Settings) -> Gate:
         api.include_router(router, dependencies=[KEY_HEADER], responses=documented(PROBLEMS))
     api.include_router(health.router)
     add_console(api)
-    shortcuts = {
+    shortcuts: dict[str, Shortcut] = {
         "/recommend": (RecommendRequest, lists.recommend),
         "/events": (EventsRequest, events.post_events),
     }

@@ -78,7 +78,7 @@ class RecommendRequest(Strict):
     session_id: Id | None = None
     item_ids: Annotated[list[Id], _at_most(MOST_ITEM_IDS)] | None = None
     """What the visitor is looking at, oldest first. It steers this list and is not stored."""
-    count: int = Field(10, ge=1, le=MOST_COUNT)
+    count: int = Field(default=10, ge=1, le=MOST_COUNT)
     scenario: ranking.Scenario = "for_you"
     """`similar` and `bought_together` need `item_ids`."""
     placement: Name | None = None
