@@ -9,7 +9,7 @@ import numpy as np
 from nextpick.ranking.attributes import AttributeTable, to_bits
 from nextpick.ranking.model import Model
 from nextpick.ranking.query import Filter
-from nextpick.ranking.shelf import FREE, NO_TOKEN, Shelf
+from nextpick.ranking.shelf import FREE, NO_TOKEN, PROFILES, Shelf
 from nextpick.ranking.trends import COLUMNS
 from nextpick.records import Item
 
@@ -60,7 +60,7 @@ class Catalog:
             vectors=known.vectors,
             new_vectors=known.vectors[:0],
             marks=NO_ITEMS,
-            token_marks=np.zeros((len(known.token_weights), 3), np.float32),
+            token_marks=np.zeros((len(known.token_weights), PROFILES), np.float32),
         )
         self._grow()
 

@@ -11,12 +11,12 @@ GROUPS = {
     "history": [
         *("own_last", "own_recent", "own_1h", "own_1d", "own_7d", "own_count", "own_days"),
         *(f"own_behavior{slot}_{span}" for slot in range(BEHAVIOR_SLOTS) for span in ("1d", "30d")),
-        *("own_idle", "own_due"),
+        *("own_dwell", "own_since_target", "own_idle", "own_due"),
     ],
     "trending": [*TREND_NAMES, "age"],
-    "attributes": [f"alike_{span}" for span in SPANS],
+    "attributes": [*(f"alike_{span}" for span in SPANS), "alike_bought"],
     "neighbours": [f"{link}_{span}" for span in SPANS for link in LINKS],
-    "gru": ["gru", "gru_like_last", "gru_like_recent", "audience", "gru_confidence"],
+    "gru": ["gru", "gru_like_last", "gru_like_recent", "audience", "gru_doubt", "last_audience"],
     "mbccl": ["mbccl", "mbccl_folded"],
     # The same for every candidate of a list.
     "context": ["events", "days", "visit_length", "away", "last_is_target", "mainstream"],

@@ -5,7 +5,7 @@ import numpy as np
 from nextpick.ranking.compiled import kernel, rough_log2
 from nextpick.ranking.feature_names import BEHAVIOR_SLOTS, FEATURE_COUNT, FEATURES, LINKS, span_of
 from nextpick.ranking.model import Neighbours, Taste
-from nextpick.ranking.shelf import FREE, NO_TOKEN, Shelf
+from nextpick.ranking.shelf import FREE, NO_TOKEN, PROFILES, Shelf
 from nextpick.ranking.steps import BEHAVIOR, ITEM, TIME
 from nextpick.ranking.trends import EVER, FIRST_SEEN, STANDS_IN
 from nextpick.records import DAY, HOUR
@@ -14,7 +14,9 @@ OWN, TREND, ALIKE, LINKED, GRU, MBCCL, CONTEXT = (
     span_of(group).start
     for group in ("history", "trending", "attributes", "neighbours", "gru", "mbccl", "context")
 )
-OWN_DAYS, OWN_IDLE, OWN_DUE = map(FEATURES.index, ("own_days", "own_idle", "own_due"))
+OWN_DAYS, OWN_DWELL, OWN_SINCE_TARGET, OWN_IDLE, OWN_DUE = (
+    FEATURES.index(f"own_{name}") for name in ("days", "dwell", "since_target", "idle", "due")
+)
 LINK_COUNT = len(LINKS)
 # The weight of the item so many events back, for the spans "last", "recent" and "long".
 RECENT = 24
@@ -48,7 +50,7 @@ def describe(
     for product in products:
         shelf.marks[product] = FREE
     _trends(table, shelf, trends, products, clock)
-    _attributes(table, shelf, products, recent)
+    _attributes(table, shelf, products, recent, history)
     if len(query):
         _gru(table, shelf, audience, products, recent, query)
         _mbccl(table, shelf, taste, products, recent, history, taste_row)
@@ -66,12 +68,15 @@ def _compress(values: np.ndarray, unit: float) -> None:
 
 @kernel
 def _own_history(table: np.ndarray, shelf: Shelf, history: np.ndarray) -> None:
-    """Ages count back from the visitor's last event, so that they keep their order when it is old."""
+    """Ages count back from the visitor's last event, so they keep their order when it is old."""
     leader, marks = shelf.leader, shelf.marks
     # For each candidate: the last day counted, its purchase days, and the newest and oldest's age.
     notes = np.zeros((table.shape[1], 4), np.float32)
+    open_interest = 1.0  # halves with each purchase that came after an event
     for back in range(len(history)):
         event = len(history) - 1 - back
+        if history[event, BEHAVIOR] == 0:
+            open_interest = max(open_interest / 2, 1e-6)
         place = marks[leader[int(history[event, ITEM])]]
         if place == FREE:
             continue
@@ -85,6 +90,9 @@ def _own_history(table: np.ndarray, shelf: Shelf, history: np.ndarray) -> None:
         table[OWN + 3, place] += daily
         table[OWN + 4, place] += np.exp2(-age / (7 * DAY))
         table[OWN + 5, place] += 1
+        table[OWN_SINCE_TARGET, place] += open_interest
+        if back and history[event + 1, TIME] - history[event, TIME] < VISIT_PAUSE:
+            table[OWN_DWELL, place] += (history[event + 1, TIME] - history[event, TIME]) / 300
         if notes[place, 0] != 1 + age // DAY:
             notes[place, 0] = 1 + age // DAY
             table[OWN_DAYS, place] += 1
@@ -159,21 +167,24 @@ def _trends(
 
 
 @kernel
-def _attributes(table: np.ndarray, shelf: Shelf, products: np.ndarray, recent: np.ndarray) -> None:
-    """The cosine between weighted tokens, averaged over the history."""
+def _attributes(
+    table: np.ndarray, shelf: Shelf, products: np.ndarray, recent: np.ndarray, history: np.ndarray
+) -> None:
+    """The cosine between weighted tokens, averaged over each span and over recent purchases."""
     tokens, weights, profile = shelf.tokens, shelf.token_weights, shelf.token_marks
-    totals = np.zeros(3, np.float32)
+    totals = np.zeros(PROFILES, np.float32)
     for back in range(len(recent)):
         energy = np.float32(1e-9)
         for token in tokens[recent[back]]:
             if token != NO_TOKEN:
                 energy += weights[token]
-        for span in range(3):
-            totals[span] += SPAN_WEIGHTS[back, span]
-            share = SPAN_WEIGHTS[back, span] / np.sqrt(energy)
-            for token in tokens[recent[back]]:
-                if token != NO_TOKEN:
-                    profile[token, span] += weights[token] * share
+        for span in range(PROFILES):
+            weight = SPAN_WEIGHTS[back, min(span, 2)]
+            totals[span] += weight
+            if span < 3 or history[len(history) - 1 - back, BEHAVIOR] == 0:
+                for token in tokens[recent[back]]:
+                    if token != NO_TOKEN:
+                        profile[token, span] += weights[token] * weight / np.sqrt(energy)
     for place in range(len(products) if len(recent) else 0):
         energy = np.float32(1e-9)
         for at in range(tokens.shape[1]):
@@ -181,14 +192,14 @@ def _attributes(table: np.ndarray, shelf: Shelf, products: np.ndarray, recent: n
             if token == NO_TOKEN:
                 break
             energy += weights[token]
-            for span in range(3):
+            for span in range(PROFILES):
                 table[ALIKE + span, place] += profile[token, span]
-        for span in range(3):
+        for span in range(PROFILES):
             table[ALIKE + span, place] /= np.sqrt(energy) * totals[span]
     for product in recent:
         for token in tokens[product]:
-            if token != NO_TOKEN:
-                profile[token, 0] = profile[token, 1] = profile[token, 2] = 0
+            for span in range(PROFILES if token != NO_TOKEN else 0):
+                profile[token, span] = 0
 
 
 @kernel
@@ -232,10 +243,12 @@ def _gru(
     total = np.float32(0)
     for place in range(len(products)):
         total += np.exp(table[GRU, place] - highest)
-    spread = np.log(total)
+    spread, last_audience = np.log(total), np.float32(0)
+    if len(recent) and row_of[recent[0]] < len(audience):
+        last_audience = rough_log2(1 + audience[row_of[recent[0]]])
     for place in range(len(products)):
         table[GRU, place] -= highest + spread
-        table[GRU + 4, place] = spread + 1
+        table[GRU + 4, place], table[GRU + 5, place] = spread, last_audience
     _compress(table[GRU + 3], 1.0)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 NO_TOKEN = np.iinfo(np.uint16).max
 FREE = -1
+PROFILES = 4
 
 
 class Shelf(NamedTuple):
@@ -22,4 +23,4 @@ class Shelf(NamedTuple):
     new_vectors: np.ndarray  # [items - rows, width], built from attributes
     # Scratch space: a kernel marks products or tokens here, and clears its marks before it ends.
     marks: np.ndarray  # FREE
-    token_marks: np.ndarray  # [tokens, 3] zeros
+    token_marks: np.ndarray  # [tokens, PROFILES] zeros

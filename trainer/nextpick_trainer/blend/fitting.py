@@ -1,4 +1,4 @@
-"""Fitting the blend: a listwise softmax, starting from the prior."""
+"""Fitting the blend: a listwise softmax, which leaves the prior as far as validation allows."""
 
 import copy
 import math
@@ -6,36 +6,36 @@ import time
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from nextpick.ranking.blend import Blend
 from nextpick.ranking.feature_names import FEATURE_COUNT, span_of
 from nextpick_trainer.blend.config import BlendConfig
 from nextpick_trainer.blend.examples import Examples
+from nextpick_trainer.blend.network import Folds
 
-FEWEST_LISTS = 200
-FEWEST_CHECKS = 300
+FEWEST_LISTS = 100
+# With fewer lists than this, one fold is too noisy a judge and too much to lose: all take turns.
+PLENTY = 6_000
+FOLDS = 6
 BATCH = 128
+# An epoch of a small log is too short to tell whether learning has stopped.
+ROUND_LISTS = 3_000
 LEAST_SPREAD = 0.05
-OF_MODELS = np.zeros(FEATURE_COUNT, bool)
-for _group in ("gru", "mbccl", "neighbours"):
-    OF_MODELS[span_of(_group)] = True
+# With fewer lists than this to show their worth, the models must earn more than LOW_TRUST.
+PROOF = 2_000
+LOW_TRUST = 0.1
 
 
-class Network(nn.Module):
-    def __init__(self, direct: np.ndarray, units: tuple[int, int]) -> None:
-        super().__init__()
-        self.direct = nn.Parameter(torch.tensor(direct))
-        self.first, self.second = nn.Linear(FEATURE_COUNT, units[0]), nn.Linear(*units)
-        # What the first layer adds when the models' features are absent; serving never needs it.
-        self.blind = nn.Parameter(torch.zeros(units[0]))
-        self.out = nn.Parameter(torch.zeros(units[1]))
+def _mask(groups: tuple[str, ...]) -> np.ndarray:
+    mask = np.zeros(FEATURE_COUNT, bool)
+    for group in groups:
+        mask[span_of(group)] = True
+    return mask
 
-    def forward(self, features: Tensor, blind: Tensor) -> Tensor:
-        """[lists, candidates, features] -> [lists, candidates]"""
-        units = (self.first(features) + blind[:, None, None] * self.blind).relu_()
-        return features @ self.direct + self.second(units).relu_() @ self.out
+
+OF_MODELS = _mask(("gru", "mbccl", "neighbours"))
 
 
 def fit_blend(
@@ -47,83 +47,90 @@ def fit_blend(
     deadline: float,
     without: tuple[str, ...] = (),
 ) -> Blend:
-    """The lists of the visitors marked in `checks` decide how far to leave the prior.
+    """Leaves out the held-out lists of the visitors in `checks`, and the features `without`."""
+    trust = 1.0 - _mask(without).astype(np.float32)
+    lists = np.flatnonzero(examples.blind | ~checks[examples.visitor])
+    if len(lists) < FEWEST_LISTS:
+        return prior._replace(direct=prior.direct * trust)
+    fitting, seeing = Fitting(examples, lists, config, seed), ~examples.blind[lists]
+    if not 1 < np.count_nonzero(seeing) < PROOF:
+        return fitting.run(prior, trust, deadline)[0]
+    bold, its_losses = fitting.run(prior, trust, (time.monotonic() + deadline) / 2)
+    wary, losses = fitting.run(prior, np.where(OF_MODELS, LOW_TRUST * trust, trust), deadline)
+    gains = (losses - its_losses)[seeing & np.isfinite(losses)]
+    return bold if len(gains) and gains.mean() > 2 * gains.std() / math.sqrt(len(gains)) else wary
 
-    `without` names groups of features to leave out.
-    """
-    is_check, seeing = checks[examples.visitor], ~examples.blind
-    muted = np.zeros(FEATURE_COUNT, bool)
-    for group in without:
-        muted[span_of(group)] = True
-    prior = prior._replace(direct=prior.direct * ~muted)
-    if np.count_nonzero(~is_check) < FEWEST_LISTS or not is_check.any():
-        return prior
-    rng = np.random.default_rng(seed)
-    torch.manual_seed(seed)
-    mean, spread, bounds = _statistics(examples, rng)
-    scale = np.where(muted, 0, 1 / spread).astype(np.float32)
-    learner = Network(prior.direct * spread, config.units)
-    average = copy.deepcopy(learner).requires_grad_(False)
-    optimizer = torch.optim.AdamW(
-        learner.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
-    )
-    visible = torch.from_numpy(np.stack([scale, scale * ~OF_MODELS]))
 
-    def loss(network: Network, lists: np.ndarray) -> Tensor:
-        features, wanted, stands_for, _, blind = (torch.from_numpy(c[lists]) for c in examples)
-        standard = features.float().sub_(torch.from_numpy(mean)).mul_(visible[blind.long(), None])
-        scores = network(standard, blind.float()) + stands_for
-        return -(scores.log_softmax(1) * wanted).sum()
+class Fitting:
+    def __init__(
+        self, examples: Examples, lists: np.ndarray, config: BlendConfig, seed: int
+    ) -> None:
+        self.examples, self.lists, self.config, self.seed = examples, lists, config, seed
+        rng = np.random.default_rng(seed)
+        self.folds = FOLDS if len(lists) < PLENTY else 1
+        self.fold = rng.integers(FOLDS, size=examples.visitor.max() + 1)[examples.visitor]
+        figures = self._statistics(rng.permutation(lists))
+        if len(seeing := lists[~examples.blind[lists]]):
+            figures[:, OF_MODELS] = self._statistics(rng.permutation(seeing))[:, OF_MODELS]
+        self.mean, self.spread, self.bounds = figures[0], figures[1].clip(LEAST_SPREAD), figures[2:]
 
-    enough = np.count_nonzero(is_check & seeing) >= FEWEST_CHECKS
-    checked = np.flatnonzero(is_check & seeing if enough else is_check)
-    batches = np.array_split(checked, len(checked) // 1024 + 1)
-    lowest, kept, stale = sum(float(loss(average, b)) for b in batches), None, 0
-    lists, steps = np.flatnonzero(~is_check), 0
-    horizon = 2 * len(lists) / BATCH
-    for _ in tqdm(range(config.epochs), "Blend", unit="epoch", disable=None):
-        for batch in np.array_split(rng.permutation(lists), math.ceil(len(lists) / BATCH)):
-            if time.monotonic() > deadline:
+    def run(self, prior: Blend, trust: np.ndarray, deadline: float) -> tuple[Blend, np.ndarray]:
+        """The best blend, and each list's loss where it was held out (else NaN).
+
+        `trust` scales each feature, and so how fast its weights can grow.
+        """
+        config, rng, scale = self.config, np.random.default_rng(self.seed), trust / self.spread
+        torch.manual_seed(self.seed)
+        learner = Folds(self.folds, prior.direct * self.spread, config.units)
+        average = copy.deepcopy(learner).requires_grad_(False)
+        optimizer = torch.optim.AdamW(
+            learner.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
+        )
+        taught = self.lists if self.folds > 1 else self.lists[self.fold[self.lists] != 0]
+        best, kept, stale, steps = self._validate(average, scale), copy.deepcopy(average), 0, 0
+        for _ in tqdm(range(config.epochs), "Blend", unit="epoch", disable=None):
+            passes = math.ceil(ROUND_LISTS / len(taught))
+            order = np.concatenate([rng.permutation(taught) for _ in range(passes)])
+            batches = np.array_split(order, math.ceil(len(order) / BATCH))
+            for batch in batches:
+                if time.monotonic() > deadline:
+                    break
+                losses, held = self._losses(learner, batch, scale)
+                optimizer.zero_grad()
+                ((losses * ~held).sum() / BATCH).backward()
+                optimizer.step()
+                steps += 1
+                with torch.no_grad():
+                    for mean, latest in zip(
+                        average.parameters(), learner.parameters(), strict=True
+                    ):
+                        mean.lerp_(latest, 1 / min(2 * len(batches), 1 + steps / 5))
+            stale += 1
+            if np.nansum(now := self._validate(average, scale)) < np.nansum(best):
+                best, kept, stale = now, copy.deepcopy(average), 0
+            if stale >= config.patience or time.monotonic() > deadline:
                 break
-            optimizer.zero_grad()
-            (loss(learner, batch) / BATCH).backward()
-            optimizer.step()
-            steps += 1
-            share = 1 / min(horizon, 1 + steps / 5)
-            with torch.no_grad():
-                torch._foreach_lerp_([*average.parameters()], [*learner.parameters()], share)
-        stale += 1
-        if (now := sum(float(loss(average, b)) for b in batches)) < lowest:
-            lowest, kept, stale = now, copy.deepcopy(average), 0
-        if stale >= config.patience or time.monotonic() > deadline:
-            break
-    return prior if kept is None else _export(kept, mean, scale, bounds)
+        return kept.export(self.mean, scale, self.bounds.copy()), best
 
+    def _losses(
+        self, network: Folds, lists: np.ndarray, scale: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """[folds, lists]: the losses, and which of them a fold must not learn from."""
+        features, wanted, stands_for, _, blind = (torch.from_numpy(c[lists]) for c in self.examples)
+        visible = torch.from_numpy(np.stack([scale, scale * ~OF_MODELS]))[blind.long(), None]
+        standard = features.float().sub_(torch.from_numpy(self.mean)).mul_(visible)
+        scores = network(standard, blind.float()) + stands_for
+        held = torch.from_numpy(self.fold[lists]) == torch.arange(self.folds)[:, None]
+        return -(scores.log_softmax(2) * wanted).sum(2), held
 
-def _statistics(examples: Examples, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Each feature's mean, spread and range, among the lists in which it is present."""
+    def _validate(self, network: Folds, scale: np.ndarray) -> np.ndarray:
+        results = np.full(len(self.lists), np.nan)
+        places = np.flatnonzero(self.fold[self.lists] < self.folds)
+        for part in np.array_split(places, len(places) // BATCH + 1) if len(places) else ():
+            losses, held = self._losses(network, self.lists[part], scale)
+            results[part] = (losses * held).sum(0).numpy()
+        return results
 
-    def of(lists: np.ndarray) -> np.ndarray:
-        values = examples.features[rng.permutation(lists)[:4_000]].reshape(-1, FEATURE_COUNT)
-        values = torch.from_numpy(values).float()
+    def _statistics(self, lists: np.ndarray) -> np.ndarray:
+        values = torch.from_numpy(self.examples.features[lists[:4_000]]).flatten(0, 1).float()
         return torch.stack([values.mean(0), values.std(0), values.amin(0), values.amax(0)]).numpy()
-
-    figures = of(np.arange(len(examples.blind)))
-    if len(seeing := np.flatnonzero(~examples.blind)):
-        figures[:, OF_MODELS] = of(seeing)[:, OF_MODELS]
-    return figures[0], figures[1].clip(LEAST_SPREAD), figures[2:].copy()
-
-
-def _export(network: Network, mean: np.ndarray, scale: np.ndarray, bounds: np.ndarray) -> Blend:
-    """With the standardisation folded into the weights."""
-    weights = {name: value.numpy() for name, value in network.state_dict().items()}
-    first = weights["first.weight"] * scale
-    return Blend(
-        bounds,
-        weights["direct"] * scale,
-        first,
-        weights["first.bias"] - first @ mean,
-        weights["second.weight"],
-        weights["second.bias"],
-        weights["out"],
-    )

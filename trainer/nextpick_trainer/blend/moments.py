@@ -37,4 +37,8 @@ def find_moments(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Mome
     )
     visitor = log.visitor[moments.start]
     has_attributes = np.diff(log.visitor_tokens.matrix.indptr)[visitor] > 0
-    return moments.take((moments.start > log.starts[visitor]) | has_attributes)
+    # No list can be shown between two events of one instant, such as the lines of an order.
+    after_a_pause = log.time[moments.start] > log.time[moments.start - 1]
+    return moments.take(
+        np.where(moments.start > log.starts[visitor], after_a_pause, has_attributes)
+    )
