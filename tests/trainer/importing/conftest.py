@@ -15,7 +15,7 @@ def new_store(tmp_path):
         def make(database_url: str | None = None) -> Store:
             folder = tmp_path / f"store-{next(numbers)}"
             store = Store(Settings(folder / "home", database_url), folder)
-            stack.callback(store.database.close)
+            stack.callback(store.close)
             return store
 
         yield make

@@ -42,6 +42,9 @@ class Store:
         self._numbers = itertools.count()
         folder.mkdir(exist_ok=True)
 
+    def close(self) -> None:
+        self.database.close()
+
     def file(self, content: str | bytes, name: str | None = None) -> Path:
         path = self.folder / (name or f"file-{next(self._numbers)}.csv")
         path.parent.mkdir(exist_ok=True)

@@ -1,11 +1,13 @@
 """Items and users: their types, and what a whole catalogue drops."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from nextpick.db.writes import put_items
-from tests.trainer.importing.store import LOG, as_csv
+from tests.service.harness import running
+from tests.trainer.importing.store import LOG, Store, as_csv
 
 
 def load(store, content, *flags) -> str:
@@ -137,6 +139,24 @@ def test_an_items_file_is_the_whole_catalogue(any_store):
     assert listed(any_store) == set("abcde")
     load(any_store, catalogue("a"), "--yes")
     assert listed(any_store) == {"a"}
+
+
+def test_an_item_whose_row_is_broken_stays_in_the_catalogue(store):
+    load(store, "sku,title\na,Lamp\nb,Desk\n")
+    assert "1 rejected" in load(store, "sku,title\na,Lamp\nb,Desk, oak\n")
+    assert listed(store) == {"a", "b"}
+
+
+def test_a_running_service_sees_an_import_at_once(any_settings, tmp_path):
+    with running(any_settings) as service, closing(store := Store(any_settings, tmp_path)):
+        assert service.listed() == []
+        store.load(as_csv(LOG))
+        assert set(service.listed()) == {row[1] for row in LOG}
+        load(store, "sku,available,price\na,true,5\nA,false,5\nnew,true,9\n")
+        assert set(service.listed()) == {"a", "new"}
+        assert service.listed(filter={"price": {"gt": 6}}) == ["new"]
+        load(store, catalogue("a"), "--yes")
+        assert service.listed() == ["a"]
 
 
 def test_a_partial_or_an_empty_file_drops_nothing(store):

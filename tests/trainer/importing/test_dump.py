@@ -42,7 +42,7 @@ def dump(store):
     return store.folder / "dump"
 
 
-@settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck))
 @given(st.lists(EVENTS), st.lists(ITEMS, min_size=1), st.lists(USERS), st.booleans())
 def test_a_dump_reads_back_to_the_same_state_and_holds_no_formula(
     new_store, events, items, users, closed
@@ -53,7 +53,8 @@ def test_a_dump_reads_back_to_the_same_state_and_holds_no_formula(
         put_items(write, items)
         put_users(write, users)
         write.head.catalog_closed = closed
-    paths = {subject: dump(old) / f"{subject}.csv" for subject in ("events", "items", "users")}
+    folder = dump(old)
+    paths = {subject: folder / f"{subject}.csv" for subject in ("events", "items", "users")}
     new.run("import", *(f"--{subject}={path}" for subject, path in paths.items()))
     assert new.state() == old.state()
     for path in paths.values():

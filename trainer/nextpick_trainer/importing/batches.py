@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,21 +61,30 @@ def open_sheets(
     return sheets
 
 
-def read_batches(sheet: Sheet, account: Account | None) -> Iterator[Batch]:
-    """Broken rows are left out. With `account`, they are rejected and every row is counted."""
+def read_batches(sheet: Sheet, on_broken: Callable[[int, Broken], None]) -> Iterator[Batch]:
     rows = sheet.rows()
     while taken := list(itertools.islice(rows, CELLS_AT_ONCE // len(sheet.header) + 1)):
         batch = Batch(sheet, [], [])
         for line, cells in taken:
-            if not isinstance(cells, Broken):
+            if isinstance(cells, Broken):
+                on_broken(line, cells)
+            else:
                 batch.lines.append(line)
                 batch.rows.append(cells)
-            elif account:
-                account.reject(sheet.name, line, cells.cause, {}, cells.text)
-        if account:
-            account.read += len(taken)
         if batch.lines:
             yield batch
+
+
+def account_batches(sheet: Sheet, account: Account) -> Iterator[Batch]:
+    """Every row is counted, and the broken ones are rejected."""
+
+    def reject(line: int, row: Broken) -> None:
+        account.read += 1
+        account.reject(sheet.name, line, row.cause, {}, row.text)
+
+    for batch in read_batches(sheet, reject):
+        account.read += len(batch.lines)
+        yield batch
 
 
 def listing(names: Sequence[str], most: int = 10) -> str:

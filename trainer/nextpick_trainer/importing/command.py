@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import math
 import re
+import signal
 import sqlite3
 import zoneinfo
 from collections.abc import Iterator
@@ -182,8 +183,7 @@ def import_files(
     folder = rejected or (None if options.dry_run else settings.home / "rejected")
     with _database(settings, "What was stored is kept: run the same command again.") as database:
         if state:
-            with database.read() as connection:
-                state.check_fits(connection, database.head())
+            state.adopt_secret(database, options.dry_run)
         run_import(database, arguments, options, Report(click.echo, folder))
         if options.dry_run:
             click.echo("dry run: nothing was stored")
@@ -206,11 +206,14 @@ def dump(out: Path) -> None:
 @contextlib.contextmanager
 def _database(settings: Settings, aftermath: str) -> Iterator[Any]:
     """The store, with a clear message if it or the disk fails on the way."""
+    import duckdb
     import psycopg
     import sqlalchemy as sa
 
     from nextpick.db.database import Database
 
+    # Stop as Ctrl-C does, so that no copy of the shop's data stays in a temporary folder.
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.closing(Database(settings)) as database:
             yield database
@@ -218,5 +221,7 @@ def _database(settings: Settings, aftermath: str) -> Iterator[Any]:
         raise UserError(
             f"the database failed: {getattr(error, 'orig', error)}. {aftermath}"
         ) from None
-    except OSError as error:
+    except (OSError, duckdb.OperationalError) as error:
         raise UserError(f"{error}. {aftermath}") from None
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -1,5 +1,6 @@
 """Rows of an items or a users file, as the patches that POST /items and /users would carry."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,11 +11,12 @@ from nextpick.errors import UserError
 from nextpick.records import MAX_ID_LENGTH
 from nextpick_trainer.importing.account import Account, progress
 from nextpick_trainer.importing.attributes import BOOLEANS, AttributeColumn, Unfit, typed_value
-from nextpick_trainer.importing.batches import Batch, read_batches
+from nextpick_trainer.importing.batches import Batch, account_batches, read_batches
 from nextpick_trainer.importing.ids import id_problems, point_out_ids
 from nextpick_trainer.importing.numbers import readings, settle_marks
 from nextpick_trainer.importing.options import Options
 from nextpick_trainer.importing.reading.columns import LISTING_COLUMN, spelling
+from nextpick_trainer.importing.reading.delimited import Broken
 from nextpick_trainer.importing.reading.sheets import Sheet
 from nextpick_trainer.importing.reading.typed import ABSENT, as_text
 
@@ -49,13 +51,18 @@ class ProfileReader:
                 stated = options.types.get(name) or column.type or held
                 self.columns.setdefault(name, AttributeColumn(name, stated))
         with progress(f"reading {account.subject}") as bar:
-            for batch in (batch for sheet in sheets for batch in read_batches(sheet, None)):
-                self._see(batch)
-                bar.update(len(batch.lines))
+            for sheet in sheets:
+                for batch in read_batches(sheet, self._spare):
+                    self._see(batch)
+                    bar.update(len(batch.lines))
         numbers = [column.numbers for column in self.columns.values() if column.type == "number"]
         semicolons = any(sheet.grid.separator == ";" for sheet in sheets)
         settle_marks(numbers, options.decimal, semicolons)
         self._describe()
+
+    def _spare(self, _: int, row: Broken) -> None:
+        """A broken row must not drop its item from the catalogue. Any piece may be the id."""
+        self.ids.update(piece.strip() for piece in re.split(r'[,;\t":{}]', row.text))
 
     def _see(self, batch: Batch) -> None:
         sheet = batch.sheet
@@ -89,7 +96,7 @@ class ProfileReader:
     def patches(self) -> Iterator[tuple[str, Patch]]:
         """Those of the sound rows, each with its place; the other rows are rejected."""
         for sheet in self._sheets:
-            for batch in read_batches(sheet, self._account):
+            for batch in account_batches(sheet, self._account):
                 yield from self._patches(batch)
 
     def _patches(self, batch: Batch) -> Iterator[tuple[str, Patch]]:

@@ -24,6 +24,7 @@ class State(pydantic.BaseModel):
     secret: bytes = pydantic.Field(min_length=16, max_length=64)  # keys the hashes in `erasures`
     erasures: list[tuple[bytes, float]]
     imported_files: dict[str, float]
+    former_attributes: list[str]
 
     @classmethod
     def of(cls, connection: sa.Connection, head: Head) -> "State":
@@ -35,6 +36,7 @@ class State(pydantic.BaseModel):
             secret=head.secret,
             erasures=[(row.visitor_key, row.erased_at) for row in erasures],
             imported_files={row.checksum: row.first_timestamp for row in files},
+            former_attributes=list(connection.scalars(tables.former_attributes.select())),
         )
 
     @classmethod
@@ -49,22 +51,24 @@ class State(pydantic.BaseModel):
             where = ".".join(map(str, fault["loc"]))
             raise UserError(f"{path} is damaged: {where} {fault['msg']}") from None
 
-    def check_fits(self, connection: sa.Connection, head: Head) -> bool:
-        """Whether the store can take the dump's secret. Its own erasures depend on its own."""
-        if head.secret == self.secret or not connection.execute(tables.erasures.select()).first():
-            return True
-        if self.erasures:
-            raise UserError(
-                "both this store and the dump have erased visitors, and the two lists cannot be"
-                " joined; import the dump into an empty store"
-            )
-        return False
+    def adopt_secret(self, database: Database, dry_run: bool) -> None:
+        """The dump's erasures hold only under its secret; a store's own hashes, under its own."""
+        with database.write() as write:
+            if not self.erasures or write.head.secret == self.secret:
+                return
+            hashed = (tables.erasures, tables.list_packs, tables.exposures)
+            if any(write.connection.execute(table.select().limit(1)).first() for table in hashed):
+                raise UserError(
+                    "the dump's list of erased visitors cannot join a store that has erased or"
+                    " served visitors of its own; import the dump into an empty store"
+                )
+            if not dry_run:
+                write.head.secret = self.secret
+                write.record(Change.RESET)
 
     def restore(self, database: Database) -> None:
         with database.write() as write:
             head = write.head
-            if self.check_fits(write.connection, head):
-                head.secret = self.secret
             head.rules, head.clock = self.rules, max(head.clock, self.clock)
             revision = write.record(Change.RESET)
             erasures = [
@@ -72,6 +76,11 @@ class State(pydantic.BaseModel):
                 for key, erased_at in self.erasures
             ]
             files = [{"checksum": c, "first_timestamp": t} for c, t in self.imported_files.items()]
-            for table, rows in ((tables.erasures, erasures), (tables.imported_files, files)):
+            names = [{"name": name} for name in self.former_attributes]
+            for table, rows in (
+                (tables.erasures, erasures),
+                (tables.imported_files, files),
+                (tables.former_attributes, names),
+            ):
                 if rows:
                     insert(write, table, rows, replace=False)

@@ -76,6 +76,7 @@ class Copies:
         events = tables.events.c
         if not self._events.rows:
             return
+        relevant: sa.ColumnElement[bool]
         relevant = events.timestamp.between(float(self._earliest), float(self._latest))
         if self._has_ids:
             relevant |= events.event_id.is_not(None)
@@ -104,7 +105,7 @@ class Copies:
                 SELECT event_id, min(n) AS first_n, arg_min(key, n) AS first_key
                 FROM pending WHERE event_id IS NOT NULL GROUP BY event_id HAVING count(*) > 1
             ) USING (event_id) WHERE n > first_n""")
-        self.conflicts = duck.sql("SELECT n FROM struck WHERE differs").fetchnumpy()["n"]  # type: ignore[assignment]
+        self.conflicts = duck.sql("SELECT n FROM struck WHERE differs").fetchnumpy()["n"]
         self._strike()
 
     def _strike_overlaps(self) -> None:

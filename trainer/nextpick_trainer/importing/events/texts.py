@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from nextpick.errors import UserError
 from nextpick_trainer.importing.account import Account, progress
-from nextpick_trainer.importing.batches import Batch, listing, read_batches
+from nextpick_trainer.importing.batches import Batch, account_batches, listing
 from nextpick_trainer.importing.events.spool import Spool
 from nextpick_trainer.importing.numbers import NumberColumn, settle_marks
 from nextpick_trainer.importing.options import Options
@@ -63,7 +63,7 @@ class LogTexts:
                 # Of the cells, so that it holds when the file is packed or saved another way.
                 digests = {name: hashlib.sha256() for name in _CHECKSUMMED}
                 first = done
-                for batch in read_batches(sheet, self._account):
+                for batch in account_batches(sheet, self._account):
                     count = len(batch.lines)
                     texts = {name: _texts(batch, name) for name in self.fields}
                     for name in digests.keys() & sheet.mapping.fields.keys():

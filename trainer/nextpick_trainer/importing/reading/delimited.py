@@ -52,7 +52,8 @@ def delimited_rows(file: File, encoding: str, separator: str, padded: bool = Fal
     lines = read_lines(file, encoding)
     if len(separator) > 1:
         for number, line in enumerate(lines, 1):
-            yield number, line.rstrip("\r\n").split(separator)
+            cells = line.rstrip("\r\n").split(separator)
+            yield number, cells if line[-1] in "\r\n" else Unended(cells)
         return
 
     held: list[str] = []  # the lines of the row being read

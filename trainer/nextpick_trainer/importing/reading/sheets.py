@@ -169,7 +169,8 @@ def _grids(file: File, options: Options) -> list[Grid]:
         raise UserError(f"{file.name} is one JSON array, not JSON Lines; `jq -c '.[]'` converts it")
     is_json = file.name.lower().removesuffix(".gz").endswith(JSON_SUFFIXES)
     if is_json or start.lstrip().startswith(b'{"'):
-        return [Grid(file.name, functools.partial(typed.json_rows, file), is_typed=True)]
+        keys = typed.json_keys(file)
+        return [Grid(file.name, functools.partial(typed.json_rows, file, keys), is_typed=True)]
     read = functools.partial(delimited_rows, file, options.encoding)
     separators = (options.separator,) if options.separator else SEPARATORS
     return [Grid(file.name, functools.partial(read, mark), mark) for mark in separators]

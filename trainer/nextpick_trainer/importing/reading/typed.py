@@ -33,15 +33,20 @@ def as_text(cell: Any) -> str:
     return str(cell)
 
 
-def json_rows(file: File) -> Rows:
-    """The header comes first, as line 0: every key that any line has."""
+def json_keys(file: File) -> list[str]:
+    """Every key that any line has."""
     keys: dict[str, Any] = {}
     for _, record in _json_records(file):
         if isinstance(record, dict):
             keys.update(record)
         if len(keys) > MAX_COLUMNS:
             raise UserError(f"{file.name} has over {MAX_COLUMNS:,} different keys")
-    yield 0, list(keys)
+    return list(keys)
+
+
+def json_rows(file: File, keys: list[str]) -> Rows:
+    """The header comes first, as line 0."""
+    yield 0, keys
     for number, record in _json_records(file):
         yield number, [record.get(k, ABSENT) for k in keys] if isinstance(record, dict) else record
 
@@ -62,7 +67,7 @@ def _json_records(file: File) -> Iterator[tuple[int, dict[str, Any] | Broken]]:
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict) and prefix + key != "attributes":
             flat |= _flat(value, f"{prefix}{key}.")
