@@ -19,7 +19,12 @@ from nextpick_service import metrics
 FAULTS_SHOWN = 3
 MOST_FAULTS_READ = 1_000
 LONGEST_DETAIL = 600
-DATABASE_FAILURES = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+DATABASE_FAILURES = (
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.InternalError,  # such as a write to a standby, after a failover
+    sa.exc.TimeoutError,
+)
 
 
 class Overloaded(Exception):
