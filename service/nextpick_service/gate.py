@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from nextpick.keys import Keys, Role
 from nextpick_service import metrics
 from nextpick_service.context import Call, Context
-from nextpick_service.problems import EXPECTED, Overloaded, problem_response
+from nextpick_service.problems import EXPECTED, JSON, Overloaded, problem_response
 
 LARGEST_BODY = 8 * 2**20
 MOST_BODY_BYTES = 16 * LARGEST_BODY  # of all requests in progress
@@ -32,7 +32,6 @@ PUBLIC_FOLDERS = ("/docs/", "/console/")
 STOREFRONT_POSTS = ("/recommend", "/events", "/users/merge")
 
 PLAIN_REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
-JSON = (b"content-type", b"application/json")
 
 Shortcut = tuple[type[BaseModel], Callable[[Any, Call], Awaitable[Response]]]
 

@@ -16,6 +16,7 @@ from nextpick.db.reader import DatabaseDown
 from nextpick.errors import UserError
 from nextpick_service import metrics
 
+JSON = (b"content-type", b"application/json")
 FAULTS_SHOWN = 3
 MOST_FAULTS_READ = 1_000
 LONGEST_DETAIL = 600
@@ -53,8 +54,16 @@ def documented(problems: dict[int, str]) -> dict[int | str, dict[str, Any]]:
 NOT_STORED = documented({404: "Nothing is stored under this id"})
 
 
+class _Ready(Response):
+    """Skips the general constructor, which takes longer than writing the JSON."""
+
+    def __init__(self, body: bytes, status: int) -> None:
+        self.body, self.status_code, self.background = body, status, None
+        self.raw_headers = [JSON, (b"content-length", b"%d" % len(body))]
+
+
 def json_response(content: Any, status: int = 200) -> Response:
-    return Response(orjson.dumps(content), status, media_type="application/json")
+    return _Ready(orjson.dumps(content), status)
 
 
 def found_response(content: Any, kind: str) -> Response:

@@ -37,7 +37,7 @@ async def recommend(body: RecommendRequest, call: Admitted) -> Response:
         "model_version": view.live.release.version,
         "strategy": ranked.strategy,
         "degraded": view.degraded,
-        "next_cursor": next_cursor(query.served, ranked),
+        "next_cursor": next_cursor(query.served, ranked, view.live.shop.catalog),
         "items": items,
     }
     return json_response(answer | {"experiment": arm.label} if arm else answer)
