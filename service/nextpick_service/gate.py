@@ -8,6 +8,7 @@ import logging
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ from nextpick_service.problems import EXPECTED, JSON, Overloaded, problem_respon
 LARGEST_BODY = 8 * 2**20
 MOST_BODY_BYTES = 16 * LARGEST_BODY  # of all requests in progress
 DEEPEST = 16
+LINES_A_SECOND = 50  # of each level
 
 # Whatever is not named here needs an admin key.
 PUBLIC = ("/health/live", "/health/ready", "/metrics", "/openapi.json", "/docs", "/console")
@@ -45,6 +47,8 @@ class Gate:
         self.api, self.keys = api, keys
         self._shortcuts = shortcuts
         self._body_bytes = 0
+        self._log_second = 0
+        self._logged: Counter[int] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -126,10 +130,17 @@ class Gate:
         level = (
             logging.ERROR if is_failure else logging.INFO if reply.status >= 400 else logging.DEBUG
         )
-        if log.isEnabledFor(level):
+        if log.isEnabledFor(level) and (log.isEnabledFor(logging.DEBUG) or self._may_log(level)):
             fields = {"request_id": reply.request_id.decode(), "method": scope["method"]}
             fields |= {"route": route, "status": reply.status, "seconds": round(seconds, 6)}
             log.log(level, "request", extra={"fields": fields}, exc_info=fault)
+
+    def _may_log(self, level: int) -> bool:
+        """A flood of refusals must not fill the disk, or hide an error; the metrics count all."""
+        if (second := int(time.monotonic())) != self._log_second:
+            self._log_second, self._logged = second, Counter()
+        self._logged[level] += 1
+        return self._logged[level] <= LINES_A_SECOND
 
 
 class _Reply:

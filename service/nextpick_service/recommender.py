@@ -14,6 +14,7 @@ from nextpick_service.problems import Overloaded
 LARGEST_BATCH = 64
 MOST_WAITING = 4_096
 LONGEST_WAIT = 3.0
+WAITING_PER_BATCH = 256  # in one turn of the loop
 
 
 class _Job(NamedTuple):
@@ -51,13 +52,15 @@ class Recommender:
     async def _work(self) -> None:
         try:
             while True:
-                batch = self._next_batch()
-                try:
-                    await self._answer(batch)
-                except Exception as error:
-                    for job in batch:
-                        _fail(job, error)
-                    self.follower.has_backlog = False
+                # Under overload, refusing a turn's newcomers must not take most of the time.
+                for _ in range(1 + len(self._waiting) // WAITING_PER_BATCH):
+                    batch = self._next_batch()
+                    try:
+                        await self._answer(batch)
+                    except Exception as error:
+                        for job in batch:
+                            _fail(job, error)
+                        self.follower.has_backlog = False
                 if not (self._waiting or self.follower.has_backlog):
                     return
                 await asyncio.sleep(0)  # lets the answers out

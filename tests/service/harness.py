@@ -76,7 +76,8 @@ def running(settings: Settings) -> Iterator[Service]:
 def serve(settings: Settings, *options: str) -> Web:
     """The service as a process of its own."""
     command = [sys.executable, "-m", "nextpick", "serve", "--port", "{port}", *options]
-    return Web(command, "/health/ready", environment(settings) | {"NEXTPICK_DEVICE": "cpu"})
+    variables = {"NEXTPICK_DEVICE": "cpu", "TMPDIR": str(settings.home.parent)}
+    return Web(command, "/health/ready", environment(settings) | variables)
 
 
 def install(trained_home: Path, simulation, settings: Settings) -> Settings:

@@ -2,11 +2,12 @@ import dataclasses
 import json
 import logging
 import re
+import time
 
 import pytest
 
 from nextpick.settings import Secret
-from nextpick_service import recommender
+from nextpick_service import gate, recommender
 from nextpick_service.logs import JsonLines
 from tests.servers import eventually
 from tests.service.harness import ADMIN_KEY, STOREFRONT_KEY, event, running
@@ -142,6 +143,16 @@ def test_the_log_has_request_ids_but_no_keys_or_visitors(embedded, caplog):
     ]
     assert given.headers["x-request-id"] == "from-the-proxy"
     assert not re.search(f"jane|guess|a b|{ADMIN_KEY}", "".join(lines))
+
+
+def test_a_flood_of_refusals_does_not_flood_the_log(embedded, caplog, monkeypatch):
+    monkeypatch.setattr(gate, "LINES_A_SECOND", 2)
+    caplog.set_level(logging.INFO, "nextpick.requests")
+    started = time.monotonic()
+    for _ in range(100):
+        embedded.refusal("/recommend", {"count": 0})
+    lines = sum(record.name == "nextpick.requests" for record in caplog.records)
+    assert 2 <= lines <= 2 * (time.monotonic() - started + 2)
 
 
 def test_metrics_count_what_happened_and_name_nobody(embedded_shop):
