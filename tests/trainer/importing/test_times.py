@@ -41,6 +41,7 @@ def dated(pattern: str, rows=LOG) -> list[tuple]:
         "2024-03-15 09:00:00+01",
         "2024/3/15 8:00",
         "15.03.2024 08:00",
+        "15.03.2024 08.00",
         "15.03.2024, 08:00:00",
         "3/15/2024 8:00 AM",
         "3/15/24 8:00",
@@ -55,6 +56,16 @@ def dated(pattern: str, rows=LOG) -> list[tuple]:
 )
 def test_the_usual_spellings_of_a_time_are_read(text):
     assert read(text) == [FIFTEENTH]
+
+
+def test_a_point_in_the_clock_is_not_a_fraction():
+    assert read("2024-03-15 08.30") == [FIFTEENTH + 1_800]
+
+
+def test_dates_with_no_separators_are_not_taken_for_unix_times():
+    with pytest.raises(UserError, match="--date-format"):
+        read("01032024", "15032024")
+    assert read("15032024", form="%d%m%Y") == [FIFTEENTH - 8 * 3600]
 
 
 def test_noon_and_midnight_are_told_apart():

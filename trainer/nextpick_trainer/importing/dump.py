@@ -160,7 +160,7 @@ def _attribute_columns(connection: sa.Connection, table: sa.Table) -> dict[str, 
         name
         for name in sorted(kinds, key=lambda name: -kinds[name].total())
         if name.isprintable()
-        and not is_risky(name)
+        and not is_risky(f"{name}:text")
         and spelling(name) not in reserved
         and parse_header([name]) == [(0, name, None)]
     ]

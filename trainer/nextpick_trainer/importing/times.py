@@ -22,14 +22,16 @@ SPREADSHEET_EPOCH = datetime.datetime(1899, 12, 30)
 
 _NUMBER = r"^-?[0-9]+(\.[0-9]+)?$"
 _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(\d{4}|\d{6})?$"
+_PACKED = r"^(0\d{3,7}|\d{8})$"  # such as 01032024 or 0829
 _SPREADSHEET = r"^[2-5]\d{4}([.,]\d+)?$"
-_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt])|\d{8}T")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[ Tt](?!\d\d\.))|\d{8}T")
 _THREE_NUMBERS = r"(?:^|[^\d:./-])(?P<day>\d\d?[./-] ?\d\d?[./-] ?\d\d(?:\d\d)?)(?:$|[^\d:])"
 _CLOCK = re.compile(
     r"(?:(?<=\d)T|\b)(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\b\.?)?"
     r"\s*(Z|UTC|GMT)?\s*(?:([+-])(\d\d?):?(\d\d)?(?![\d/.-]))?(?:\s*\(.*\))?",
     re.I,
 )
+_DOTTED_CLOCK = re.compile(r"(?<=\d\d )\d\d?(\.\d\d){1,2}$")
 _FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bat\b", re.I)
 _SURE_DAYS = (
     "%Y %m %d",
@@ -58,7 +60,7 @@ class TimeColumn:
     def see(self, texts: pa.Array, where: str) -> None:
         if self.format:
             return
-        for shape in (_NUMBER, _COMPACT, _SPREADSHEET):
+        for shape in (_NUMBER, _COMPACT, _PACKED, _SPREADSHEET):
             self._shapes[shape] += pc.match_substring_regex(texts, shape).true_count
         self._shapes["any"] += len(texts)
         if pc.match_substring_regex(texts, r"^\d{4}").false_count:
@@ -75,6 +77,12 @@ class TimeColumn:
             raise UserError(
                 "the timestamps look like a spreadsheet's day numbers, such as 45352.5. If they"
                 " are, add --date-format spreadsheet; for Unix times, --date-format seconds."
+            )
+        elif self._shapes[_PACKED] * 10 > self._shapes["any"]:
+            raise UserError(
+                "the timestamps look like dates with no separators, such as 01032024. Describe"
+                " them, year included, as in --date-format %d%m%Y; for Unix times, add"
+                " --date-format seconds."
             )
         elif self._days:
             self.format = self._only_order()
@@ -153,7 +161,7 @@ class TimeColumn:
             number = next(iter(found.values()))
             if self.format == "spreadsheet":
                 return SPREADSHEET_EPOCH + datetime.timedelta(seconds=round(number * DAY))
-            if self.format is None or self.format in PER_SECOND:
+            if self.format is None or self.format in PER_SECOND or number >= EARLIEST_SURE:
                 return float(number / self._units(np.array(number)))
         return _day_and_clock(text, self._day)
 
@@ -194,6 +202,8 @@ def _in_order(parts: list[str], order: str) -> datetime.datetime | None:
 
 def _day_and_clock(text: str, read_day: Callable[[str], datetime.datetime]) -> datetime.datetime:
     """A log has few days, so each is read only once."""
+    if ":" not in text:
+        text = _DOTTED_CLOCK.sub(lambda found: found[0].replace(".", ":"), text)
     clock = _CLOCK.search(text)
     if clock is None:
         return read_day(text)

@@ -25,8 +25,8 @@ AMOUNTS = ("rating", "value")
 ORIGIN = [("n", pa.int64()), ("source", pa.int32()), ("line", pa.int64())]
 _CHECKSUMMED = ("user_id", "session_id", "item_id", "behavior", "timestamp")
 _LIKE_A_TIME = re.compile(
-    r"1\d{9}(\d{3}){0,3}(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
-    r"|.*(\d{1,4}([-/.])\d\d?\6\d{1,4}|\d:\d\d|[a-zA-Z]{3}.*\b(19|20)\d\d\b).*"
+    r"([6-9]|1\d)\d{8}(\d{3}){0,3}(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
+    r"|.*(\d{1,4}(?P<mark>[-/.])\d\d?(?P=mark)\d{1,4}|\d:\d\d|[a-zA-Z]{3}.*\b(19|20)\d\d\b).*"
 )
 
 

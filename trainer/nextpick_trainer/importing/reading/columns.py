@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nextpick.errors import UserError
+from nextpick.formulas import unguard
 from nextpick_trainer.importing.options import TYPES, ColumnFlag, Subject, tidy
 
 REJECTION_COLUMN = "rejected_because"
@@ -90,7 +91,7 @@ def look_alikes(names: Iterable[str]) -> str | None:
 def parse_header(cells: Sequence[str]) -> list[Column]:
     """The columns that have a name."""
     columns = []
-    for index, cell in enumerate(cells):
+    for index, cell in enumerate(map(unguard, cells) if REJECTION_COLUMN in cells else cells):
         name = tidy(cell)
         bare, _, stated = name.rpartition(":")
         if bare and stated.lower() in _HEADER_TYPES:
