@@ -67,9 +67,8 @@ def by_activity(log: Log, answers: Answers) -> dict[str, Table]:
     return _parts(answers, {f"{name} events": group == at for at, name in enumerate(names)})
 
 
-def by_horizon(log: Log, answers: Answers, order: np.ndarray) -> dict[str, Table]:
-    moments = answers.moments
-    is_next = (order[moments.known] == moments.start) & (moments.end == moments.start + 1)
+def by_horizon(answers: Answers, order: np.ndarray) -> dict[str, Table]:
+    is_next = answers.at_next_event(order)
     return _parts(answers, {"next event": is_next, "next day": ~is_next})
 
 

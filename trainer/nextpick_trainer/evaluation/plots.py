@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nextpick_trainer.evaluation.baselines import BASELINES
-from nextpick_trainer.evaluation.contenders import SERVED
+from nextpick_trainer.evaluation.contenders import NOVELTIES, SERVED, STRENGTHS
 from nextpick_trainer.evaluation.metrics import CUT_OFFS
 from nextpick_trainer.evaluation.tables import BREAKDOWNS, FIGURE_NAMES, Report, row_name
 
@@ -17,6 +17,9 @@ NDCG, NDCG_NAME = f"ndcg@{COUNT}", f"NDCG@{COUNT}"
 WIDTH = 11
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#8a939b"
 SERIES = BLUE, ORANGE, GREEN, PINK
+MARKERS = "osD^vPX"
+# Settings that keep less of the best NDCG run off the plot, rather than squeeze the others.
+WORTH_SHOWING = 0.7
 
 
 def accuracy(report: Report) -> bytes:
@@ -52,25 +55,33 @@ def breakdowns(report: Report) -> bytes:
 
 def reranks(report: Report) -> bytes:
     """Accuracy against diversity and blockbuster share: a line for each novelty, over strength."""
-    figure = Figure((WIDTH, 4.4), layout="constrained")
+    figure = Figure((WIDTH, 4.8), layout="constrained")
     panels, settings = figure.subplots(1, 2, sharey=True), report["rerank"]
-    novelties = dict.fromkeys(setting["novelty"] for setting in settings)
+    markers = dict(zip(STRENGTHS, MARKERS, strict=True))
+
+    def points(chosen: list[dict[str, Any]], key: str) -> list[np.ndarray]:
+        return [_spread([setting[axis] for setting in chosen])[0] for axis in (key, NDCG)]
+
     for axes, name in zip(panels, ("diversity", "blockbuster_share"), strict=True):
-        key, served = f"{name}@{COUNT}", report["rows"][SERVED]
-        for novelty, color in zip(novelties, SERIES, strict=True):
+        key = f"{name}@{COUNT}"
+        for novelty, color in zip(NOVELTIES, SERIES, strict=True):
             line = [setting for setting in settings if setting["novelty"] == novelty]
-            across, up = (_spread([setting[axis] for setting in line])[0] for axis in (key, NDCG))
-            axes.plot(across, up, "o-", markersize=4, color=color, label=f"novelty {novelty:g}")
-            for setting, *point in zip(line, across, up, strict=True) if not novelty else ():
-                label = f"{setting['strength']:g}"
-                axes.annotate(label, point, (5, 4), textcoords="offset points", color=color)
-        across, up = (_spread([served[axis]])[0] for axis in (key, NDCG))
-        axes.plot(across, up, "k*", markersize=13, label="served by default")
+            axes.plot(*points(line, key), color=color, label=f"novelty {novelty:g}")
+            for setting in line:
+                marker = markers[setting["strength"]]
+                axes.plot(*points([setting], key), marker, color=color)
+        served = points([report["rows"][SERVED]], key)
+        axes.plot(*served, "ko", markersize=15, fillstyle="none", label="served by default")
         axes.set_xlabel(f"{FIGURE_NAMES[name]}@{COUNT}")
         axes.grid(alpha=0.25)
+    heights = _spread([setting[NDCG] for setting in settings])[0]
+    if top := heights.max():
+        panels[0].set_ylim(heights[heights >= top * WORTH_SHOWING].min() - top / 30, top * 1.02)
     panels[0].set_ylabel(NDCG_NAME)
-    entries = panels[0].get_legend_handles_labels()
-    figure.legend(*entries, loc="outside upper center", ncols=len(novelties) + 1, frameon=False)
+    entries = panels[0].get_legend_handles_labels()[0]
+    for strength, marker in markers.items():
+        entries += panels[0].plot([], marker, color=GREY, label=f"strength {strength:g}")
+    figure.legend(handles=entries, loc="outside right upper", frameon=False)
     return _svg(figure)
 
 

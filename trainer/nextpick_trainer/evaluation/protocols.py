@@ -3,6 +3,7 @@
 The three protocols take the same arguments. `wanted` marks the events that a list could foresee.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from nextpick_trainer.blend.moments import Moments, find_moments
 from nextpick_trainer.evaluation.metrics import NOTHING, Wanted
 from nextpick_trainer.log import Log
 
-LATER_SHARE = 0.1
 FIRST_ITEMS = 20
 TESTED_SHARE = 0.2
 
@@ -31,9 +31,9 @@ def wanted_events(log: Log, repeats: bool) -> np.ndarray:
     return is_target if repeats else log.is_first(is_target)
 
 
-def time_split(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Split:
-    """One moment for the whole shop: the newest tenth of the events come after it."""
-    cut = int(len(log) * (1 - LATER_SHARE))
+def time_split(log: Log, wanted: np.ndarray, rng: np.random.Generator, later: float = 0.1) -> Split:
+    """One moment for the whole shop: the newest `later` share of the events come after it."""
+    cut = int(len(log) * (1 - later))
     learned = log.time < log.time[log.by_time[cut]]
     # Where most events share one time, their order of arrival is all that parts them.
     if np.count_nonzero(learned) < cut // 2:
@@ -59,7 +59,11 @@ def first_items(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Split
     return _cut_at(log, cuts)
 
 
-PROTOCOLS = {"time": time_split, "last": leave_last_out, "first-20": first_items}
+PROTOCOLS: dict[str, Callable[[Log, np.ndarray, np.random.Generator], Split]] = {
+    "time": time_split,
+    "last": leave_last_out,
+    "first-20": first_items,
+}
 
 
 def moments_after(log: Log, split: Split, wanted: np.ndarray, rng: np.random.Generator) -> Moments:

@@ -39,6 +39,11 @@ class Answers:
     wanted: Wanted
     lists: Lists  # each [moments, count]
 
+    def at_next_event(self, order: np.ndarray) -> np.ndarray:
+        """Marks the lists asked for just before one wanted event, rather than for a whole day."""
+        start, end, known = self.moments
+        return (order[known] == start) & (end == start + 1)
+
 
 def find_dislikes(events: pd.DataFrame, dataset: Dataset) -> Dislikes:
     """The negative events, which a data set leaves out, on the items that it holds."""

@@ -93,7 +93,7 @@ def evaluate(
         breakdowns["item"]["repeat"] = of_repeats["repeat"]
     breakdowns["activity"] = figures.by_activity(log, answers)
     if split.replayed:
-        breakdowns["horizon"] = figures.by_horizon(log, answers, order)
+        breakdowns["horizon"] = figures.by_horizon(answers, order)
     return {
         "protocol": protocol,
         "target": log.behaviors[0],
