@@ -46,6 +46,11 @@ def find_session(
     return {"session_id": session_id, **page} if page["events"] or after else None
 
 
+def recent_users(connection: sa.Connection, count: int = 50, looked_at: int = 5_000) -> list[str]:
+    latest = sa.select(_events.user_id).order_by(_events.id.desc()).limit(looked_at)
+    return list(dict.fromkeys(filter(None, connection.scalars(latest))))[:count]
+
+
 def _page(
     connection: sa.Connection, whose: sa.ColumnElement[bool], after: int, count: int
 ) -> dict[str, Any]:

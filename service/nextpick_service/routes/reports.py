@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from nextpick.db import credits
 from nextpick.db.database import read_head
+from nextpick.db.lookups import recent_users
 from nextpick.db.packs import ServedList, find_lists, lists_of
 from nextpick.events import Name
 from nextpick.records import DAY
@@ -59,6 +60,10 @@ class RecordedList(BaseModel):
 
 class RecordedLists(BaseModel):
     lists: list[RecordedList] = Field(description="Newest first")
+
+
+class RecentUsers(BaseModel):
+    user_ids: list[str] = Field(description="The most recent first")
 
 
 @router.get("/report", response_model=Report)
@@ -116,6 +121,13 @@ async def one_list(recommendation_id: PathId, call: Admitted) -> Response:
     await call.context.recorder.store()
     found = await asyncio.to_thread(read)
     return found_response(found and _shown(found), "list")
+
+
+@router.get("/report/users", response_model=RecentUsers)
+def users(call: Admitted) -> Response:
+    """Some users among those with the latest events."""
+    with call.context.database.read() as connection:
+        return json_response({"user_ids": recent_users(connection)})
 
 
 def _shown(served: ServedList) -> dict[str, Any]:
