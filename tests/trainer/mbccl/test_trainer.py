@@ -41,8 +41,14 @@ def test_it_learns_tastes_that_popularity_misses_and_they_fold_in():
 
 def test_the_temporal_module_follows_a_change_of_taste():
     past, future = planted([(0, 0)] * 9 + [(0, 3)] * 3)
-    assert hit_rate(scores(fitted(past)), past, future) > 0.8
-    assert hit_rate(scores(fitted(past, temporal=False)), past, future) < 0.6
+
+    def share_led_by_the_new_taste(temporal):
+        found = scores(fitted(past, temporal=temporal))
+        found[past.visitor, past.row] = -np.inf
+        return np.mean(found.argmax(1) // GROUP_ROWS == future.row // GROUP_ROWS)
+
+    assert share_led_by_the_new_taste(True) > 0.8
+    assert share_led_by_the_new_taste(False) < 0.2
 
 
 def test_a_telling_behavior_outweighs_a_random_one():

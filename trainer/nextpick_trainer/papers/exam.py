@@ -1,0 +1,84 @@
+"""One split of a log, and the marking of lists made at its cuts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nextpick.errors import UserError
+from nextpick_trainer.evaluation import metrics, protocols
+from nextpick_trainer.log import Log
+from nextpick_trainer.mbccl.validation import RETURNS_MATTER
+
+MOST_VISITORS = 5_000
+SPLIT_SEED = 0  # every seed and every model sits the same exam
+
+
+class Runs(NamedTuple):
+    """How each model of a study is trained."""
+
+    device: torch.device
+    seed: int
+    seconds: float  # for each model
+
+
+class Exam:
+    def __init__(self, log: Log, protocol: str) -> None:
+        random = np.random.default_rng(SPLIT_SEED)
+        targets = protocols.wanted_events(log, repeats=False)
+        split = protocols.PROTOCOLS[protocol](log, targets, random)
+        moments = protocols.moments_after(log, split, targets, random)
+        if len(moments.start) < 2:
+            raise UserError(
+                f"the log is too small for the paper's protocol ({protocol}): "
+                "fewer than two visitors have a history long enough to test"
+            )
+        moments = protocols.sample_visitors(log, moments, MOST_VISITORS, 1, random)
+        self.is_learned, self.learned = split.learned, log.select(split.learned)
+        self.visitors = log.visitor[moments.start]
+        self.wanted = protocols.find_wanted(log, moments, targets)
+        self.yardstick = metrics.Yardstick(self.learned)
+
+        # [learned events]: each visitor's last target and what follows it, for early stopping.
+        known = protocols.wanted_events(self.learned, repeats=False)
+        self.validation = ~protocols.leave_last_out(self.learned, known, random).learned
+        returns = np.count_nonzero(known & ~self.learned.is_first())
+        self.offers_visited = bool(returns > RETURNS_MATTER * np.count_nonzero(known))
+
+    def describe(self) -> str:
+        return (
+            f"Learned from {len(self.learned):,} events; {len(self.visitors):,} visitors tested, "
+            f"each against all {self.learned.row_count:,} products but those they have "
+            + ("a target event on." if self.offers_visited else "visited.")
+        )
+
+    def history(self, at: int) -> slice:
+        """The positions in `learned` of the events of the visitor of list `at`."""
+        return slice(*self.learned.starts[self.visitors[at] :][:2])
+
+    def banned(self, at: int) -> np.ndarray:
+        """Rows they have bought; and those they visited, unless visits lead to purchases here."""
+        own = self.history(at)
+        return self.learned.row[own][(self.learned.behavior[own] == 0) | (not self.offers_visited)]
+
+    def best(self, at: int, scores: np.ndarray, count: int) -> np.ndarray:
+        """The allowed rows of the whole catalogue with the highest scores, padded to `count`."""
+        scores, is_wanted = scores.astype(np.float64), np.zeros(len(scores), bool)
+        scores[self.banned(at)], is_wanted[self.wanted.of(at)] = -np.inf, True
+        rows = metrics.top_places(scores, is_wanted, count)
+        return padded(rows[scores[rows] > -np.inf], count)
+
+    def lists(self, score: Callable[[int], np.ndarray]) -> np.ndarray:
+        """[lists, 20], from the scores of all rows for each list."""
+        count = max(metrics.CUT_OFFS)
+        return np.stack([self.best(at, score(at), count) for at in range(len(self.visitors))])
+
+    def popular(self) -> np.ndarray:
+        log = self.learned
+        sales = np.bincount(log.row[log.behavior == 0], minlength=log.row_count)
+        return self.lists(lambda _: sales)
+
+
+def padded(rows: np.ndarray, count: int) -> np.ndarray:
+    return np.pad(rows, (0, count - len(rows)), constant_values=metrics.NOTHING)
