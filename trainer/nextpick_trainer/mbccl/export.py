@@ -67,7 +67,7 @@ class Exporter:
 
     def _from_graph(self, nodes: np.ndarray) -> torch.Tensor:
         encoded = self.model.encode(self.graph, self.propagation, [nodes])
-        return self.model.take(encoded.vectors, encoded.index[nodes])
+        return self.model.take(encoded.vectors, encoded.position[nodes])
 
     def _preferences(self, nodes: np.ndarray) -> torch.Tensor:
         model, graph, ends = self.model, self.graph, self.graph.starts[nodes + 1]

@@ -18,7 +18,7 @@ class Windows(NamedTuple):
     final: bool  # or initial
     owner: np.ndarray  # [windows]: index into the nodes asked for
     behavior: np.ndarray  # [windows]
-    count: np.ndarray  # [windows]: the owner's events of this behavior before the cut
+    events: np.ndarray  # [windows]: how many the owner had of this behavior before the cut
     neighbour: np.ndarray  # [windows, length]: nodes
     filled: np.ndarray  # [windows, length] bool
     slot: np.ndarray  # [windows, length, 2]: tau of eq. 7, in events and in time

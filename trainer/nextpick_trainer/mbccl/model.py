@@ -17,7 +17,7 @@ from nextpick_trainer.mbccl.propagation import Product, Propagation
 class Encoded(NamedTuple):
     """Some nodes' embeddings from the graph."""
 
-    index: np.ndarray  # [all nodes]: each one's position in `vectors`
+    position: np.ndarray  # [all nodes]: where each one is in `vectors`
     vectors: Tensor  # [nodes, d], over all behaviors
     dropped: Tensor  # the same after dropout, as the attention reads them
     seat_index: np.ndarray  # [nodes, behaviors]: positions in the next two
@@ -111,16 +111,16 @@ class Mbccl(nn.Module):
         first = self.take(self.token_embeddings(), graph.seat_node[seats] - graph.owners)
         tokens = [first, *propagation.read(seats).unbind(1)]
         layers = zip(self.attribute_layers, owners, tokens, strict=False)
-        return sum(attend(own, token, owned) for attend, own, token in layers) / self.config.layers
+        return torch.stack([attend(own, token, owned) for attend, own, token in layers]).mean(0)
 
     def attend(
         self, encoded: Encoded, nodes: np.ndarray, windows: Windows
     ) -> tuple[Tensor, Tensor]:
         """E^F_b or E^I_b (eq. 12) of each window of `nodes`: see `TemporalAttention`."""
-        seat = encoded.seat_index[encoded.index[nodes[windows.owner]], windows.behavior]
+        seat = encoded.seat_index[encoded.position[nodes[windows.owner]], windows.behavior]
         return (self.final if windows.final else self.initial)(
             self.take(encoded.by_behavior, seat) + self.take(encoded.enhanced, seat),
-            self.take(encoded.dropped, encoded.index[windows.neighbour]),
+            self.take(encoded.dropped, encoded.position[windows.neighbour]),
             self.tensor(windows.slot),
             self.tensor(windows.filled),
         )
@@ -128,7 +128,7 @@ class Mbccl(nn.Module):
     def preference(self, encoded: Encoded, nodes: np.ndarray, windows: Windows) -> Tensor:
         """The final or the initial preference over all behaviors: [nodes, d]."""
         views, salience = self.attend(encoded, nodes, windows)
-        shares = self.behavior_shares(windows.owner, windows.behavior, windows.count, salience)
+        shares = self.behavior_shares(windows.owner, windows.behavior, windows.events, salience)
         total = self.ids.new_zeros(len(nodes), self.config.dimensions)
         total = total.index_add(0, self.tensor(windows.owner), views * shares[:, None])
         return total if windows.final else self.initial_share * total

@@ -79,7 +79,7 @@ class Objective:
         encoded = model.encode(
             graph, propagation, [*ranked, contrasted, *(each.neighbour for each in windows)]
         )
-        vectors = model.take(encoded.vectors, encoded.index[np.concatenate(ranked)])
+        vectors = model.take(encoded.vectors, encoded.position[np.concatenate(ranked)])
         own, positive, negative = vectors.split([len(nodes) for nodes in ranked])
         if config.temporal:
             users = model.take(model.preference(encoded, visitors, windows[0]), run)
@@ -122,7 +122,7 @@ class Objective:
         """The weighted contrastive losses of visitors and of items."""
         config, nodes = self.config, np.concatenate(sides)
         seated = self.graph.seat[nodes] >= 0
-        seats = encoded.seat_index[encoded.index[nodes]][seated]
+        seats = encoded.seat_index[encoded.position[nodes]][seated]
         present, sizes = model.tensor(seated), [len(side) for side in sides]
 
         def views(temporal: Tensor) -> tuple[Tensor, ...]:

@@ -1,5 +1,7 @@
 """One list from the candidates of both sources: by equation 1 as printed, or by our form."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from nextpick.ranking.candidates import PRODUCT, SOURCES
@@ -40,7 +42,7 @@ def as_served(shop: Shop, candidates: np.ndarray, count: int) -> np.ndarray:
         table = np.zeros((SOURCES + 1, len(rows)), np.int32)
         table[PRODUCT] = rows
         relevance = np.log(np.bincount(which, 1 / (place + 1))).astype(np.float32)
-        state = shop.trends.now, shop.trends.clock, tuple(map(float, Rerank()))
+        state = shop.trends.now, shop.trends.clock, cast(Any, tuple(map(float, Rerank())))
         chosen, _ = rerank(
             shop.catalog.shelf, table, relevance, *state, count, len(rows), *NO_QUOTAS
         )

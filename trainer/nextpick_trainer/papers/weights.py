@@ -1,13 +1,14 @@
 """What MBCCL learned to weigh, and its plot."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
 from nextpick_trainer.evaluation.plots import BLUE
+from nextpick_trainer.mbccl.attention import AttributeAttention
 from nextpick_trainer.mbccl.trainer import Embeddings, MbcclTrainer
 
 MOST_BARS, LONGEST_LABEL = 20, 40
@@ -25,7 +26,8 @@ def learned_weights(trainer: MbcclTrainer, embeddings: Embeddings) -> LearnedWei
     if not owned.nnz:
         return LearnedWeights(behaviors, {})
     owners, tokens = model.layer_zero(trainer.graph).split(list(owned.shape))
-    omega = model.attribute_layers[0].weights(owners, tokens, owned).cpu().numpy()
+    first = cast(AttributeAttention, model.attribute_layers[0])
+    omega = first.weights(owners, tokens, owned).cpu().numpy()
     sizes = np.diff(owned.indptr)
     users, items = log.visitor_tokens, log.row_tokens
     names = [f"user: {name}" for name in users.names] + [f"item: {name}" for name in items.names]
