@@ -1,6 +1,7 @@
 """Reading the store's whole state, and what has changed since. Call these within a snapshot."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ MOST_ROWS = 20_000
 MOST_RECOUNTED = 200_000
 
 EVENT = ", ".join(Event._fields)
+as_event = functools.partial(tuple.__new__, Event)  # `Event._make`, in half the time
 _ITEMS = "SELECT item_id, listed, available, group_id, attributes FROM items"
 _HEAD = f"SELECT {', '.join(tables.head.c.keys())} FROM head"
 
@@ -93,7 +95,7 @@ def event_pages(reader: Reader, after: int, last: int) -> Iterator[list[Event]]:
     query = f"SELECT {EVENT} FROM events WHERE id > ? AND id <= ? ORDER BY id"
     for start in range(after, last, PAGE):
         if rows := reader.rows(query, start, start + PAGE):
-            yield list(map(Event._make, rows))
+            yield list(map(as_event, rows))
 
 
 def read_update(
@@ -106,7 +108,7 @@ def read_update(
     if last > start.last_event:
         query = f"SELECT user_id, session_id, {EVENT} FROM events WHERE id > ? AND id <= ?"
         rows = reader.rows(f"{query} ORDER BY id", start.last_event, last)
-        update.events = [Event._make(row[2:]) for row in rows]
+        update.events = [as_event(row[2:]) for row in rows]
         update.owners = [head.owner_key(row[0], row[1]) for row in rows]
     if last < head.last_event or not changes:
         return update
@@ -164,7 +166,7 @@ def _add_rewrites(reader: Reader, update: Update, payloads: list[str], may_scan:
     query = f"SELECT {EVENT} FROM events WHERE id > ? AND id <= ? AND item_id IN ? ORDER BY id"
     for start in range(learned, last, SCANNED_AT_ONCE):
         rows = reader.rows(query, start, start + SCANNED_AT_ONCE, update.recounted_items)
-        update.recounted_events += map(Event._make, rows)
+        update.recounted_events += map(as_event, rows)
         if len(update.recounted_events) > MOST_RECOUNTED:
             raise FeedLost("too many events need recounting")
 

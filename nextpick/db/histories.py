@@ -1,12 +1,14 @@
 """Reading all that ranking needs to know of some users and sessions."""
 
 import dataclasses
+import itertools
+import operator
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import orjson
 
-from nextpick.db.feed import EVENT
+from nextpick.db.feed import EVENT, as_event
 from nextpick.db.reader import Reader
 from nextpick.records import Attributes, Event
 
@@ -14,6 +16,7 @@ _EVENTS = {
     "user": f"SELECT user_id, {EVENT} FROM events WHERE user_id IN ?",
     "session": f"SELECT session_id, {EVENT} FROM events WHERE session_id IN ? AND user_id IS NULL",
 }
+_OWNER, _REST = operator.itemgetter(0), operator.itemgetter(slice(1, None))
 
 
 class Owner(NamedTuple):
@@ -40,8 +43,8 @@ def read_histories(reader: Reader, owners: Iterable[Owner]) -> dict[Owner, Histo
         by_id = {owner.id: history for owner, history in found.items() if owner.kind == kind}
         if not by_id:
             continue
-        for row in reader.rows(query, list(by_id)):
-            by_id[row[0]].events.append(Event._make(row[1:]))
+        for owner_id, rows in itertools.groupby(reader.rows(query, list(by_id)), _OWNER):
+            by_id[owner_id].events += map(as_event, map(_REST, rows))
         if kind == "user":
             users = "SELECT user_id, attributes FROM users WHERE user_id IN ?"
             for user_id, attributes in reader.rows(users, list(by_id)):

@@ -17,10 +17,10 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from nextpick.db.database import Head
-from nextpick.db.feed import Mark, Position, Update
+from nextpick.db.feed import Mark, Position, Update, as_event
 from nextpick.db.histories import History, Owner
 from nextpick.errors import UserError
-from nextpick.records import HOUR, Event
+from nextpick.records import HOUR
 
 TIMEOUT = 0.1
 REST = 2.0  # after a failure, before Redis is tried again; also between pings when idle
@@ -124,7 +124,7 @@ class SharedHistories:
                 and witness.is_unchanged(*LABEL.unpack_from(entry))
             ):
                 events, attributes = orjson.loads(entry[LABEL.size :])
-                histories[owner] = History(list(map(Event._make, events)), attributes)
+                histories[owner] = History(list(map(as_event, events)), attributes)
         return histories
 
     def keep(self, head: Head, read_at: Position, histories: Mapping[Owner, History]) -> None:
