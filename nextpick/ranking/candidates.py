@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from nextpick.ranking.compiled import TIE_BREAK, best, kernel
+from nextpick.ranking.compiled import AHEAD, TIE_BREAK, best, kernel, prefetch
 from nextpick.ranking.shelf import FREE, Shelf
 from nextpick.ranking.steps import ITEM
 from nextpick.ranking.trends import EVER, FORTNIGHT
@@ -167,6 +167,8 @@ def nearest(shelf: Shelf, items: np.ndarray, query: np.ndarray, count: int) -> n
     vectors, new_vectors, row_of = shelf.vectors, shelf.new_vectors, shelf.row_of
     scores = np.empty(len(items))
     for place in range(len(items)):
+        ahead = row_of[items[min(place + AHEAD, len(items) - 1)]]
+        prefetch(vectors, ahead, ahead + 1)
         row, total = row_of[items[place]], np.float32(0)
         if row < len(vectors):
             for at in range(len(query)):

@@ -1,21 +1,45 @@
 """Small compiled pieces that the stages of ranking share."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable)
 
 # An item's hash times this is below 1e-9: it settles ties alike in every process.
 TIE_BREAK = 1e-28
+CACHE_LINE = 64
+# How many rows a loop asks for before it needs them.
+AHEAD = 12
 
 
 def kernel(function: Function) -> Function:
     """Compile to machine code, once per installation. Sums may be reordered for SIMD."""
     options = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
     return numba.njit(cache=True, nogil=True, **options)(function)
+
+
+@intrinsic
+def prefetch(_: Any, table: Any, first: Any, last: Any) -> tuple[Any, Any]:
+    """Start loading `table[first:last]` into the cache: rows are scattered, and waits add up."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(table)(context, builder, arguments[0])
+        word, flag, pointer = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
+        stride = builder.extract_value(array.strides, 0)
+        start, stop = (builder.mul(stride, row) for row in arguments[1:])
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        load = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        with cgutils.for_range_slice(builder, start, stop, word(CACHE_LINE)) as (offset, _):
+            address = builder.gep(builder.bitcast(array.data, pointer), [offset])
+            builder.call(load, [address, flag(0), flag(2), flag(1)])  # read, keep near, data
+
+    return numba.void(table, numba.int64, numba.int64), generate
 
 
 @kernel

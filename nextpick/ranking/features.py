@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextpick.ranking.compiled import kernel, rough_log2
+from nextpick.ranking.compiled import AHEAD, kernel, prefetch, rough_log2
 from nextpick.ranking.feature_names import BEHAVIOR_SLOTS, FEATURE_COUNT, FEATURES, LINKS, span_of
 from nextpick.ranking.model import Neighbours, Taste
 from nextpick.ranking.shelf import FREE, NO_TOKEN, PROFILES, Shelf
@@ -43,8 +43,19 @@ def describe(
     recent = np.empty(min(len(history), RECENT), np.int32)  # products, the newest first
     for back in range(len(recent)):
         recent[back] = shelf.leader[int(history[len(history) - 1 - back, ITEM])]
+        row = shelf.row_of[recent[back]]
+        if row < len(neighbours.starts) - 1:
+            prefetch(neighbours.rows, neighbours.starts[row], neighbours.starts[row + 1])
+            prefetch(neighbours.links, neighbours.starts[row], neighbours.starts[row + 1])
     for place in range(len(products)):
-        shelf.marks[products[place]] = place
+        product = products[place]
+        shelf.marks[product] = place
+        prefetch(shelf.heat, product, product + 1)
+        prefetch(shelf.tokens, product, product + 1)
+        prefetch(shelf.next_variant, product, product + 1)
+        prefetch(shelf.hashes, product, product + 1)
+        prefetch(shelf.row_of, product, product + 1)
+        prefetch(audience, product, product + 1)
     _own_history(table, shelf, history)
     _neighbours(table, shelf, neighbours, recent)
     for product in products:
@@ -227,6 +238,8 @@ def _gru(
             lately[at] += vector[at] * scale * SPAN_WEIGHTS[back, 1]
     highest = np.float32(-np.inf)
     for place in range(len(products)):
+        ahead = row_of[products[min(place + AHEAD, len(products) - 1)]]
+        prefetch(vectors, ahead, ahead + 1)
         row = row_of[products[place]]
         vector = vectors[row] if row < len(vectors) else new_vectors[row - len(vectors)]
         logit = like_last = like_lately = energy = np.float32(0)
@@ -274,6 +287,8 @@ def _mbccl(
                 folded[at] += weight * items[row, at]
     learned = taste.users[taste_row] if taste_row >= 0 else folded
     for place in range(len(products)):
+        ahead = row_of[products[min(place + AHEAD, len(products) - 1)]]
+        prefetch(items, ahead, ahead + 1)
         row = row_of[products[place]]
         if row < len(items):
             own = lately = np.float32(0)

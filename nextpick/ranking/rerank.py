@@ -1,6 +1,7 @@
 """The decay and diversity re-rank (Hybrid GRU-Rec eq. 1), mixed with relevance.
 
-value = (1 - strength) * relevance + strength * (alpha * decayed popularity + (1 - alpha) * diversity)
+value = (1 - strength) * relevance
+      + strength * (alpha * decayed popularity + (1 - alpha) * diversity)
 """
 
 import numpy as np
@@ -37,11 +38,11 @@ def rerank(
     """The places of the chosen candidates, and their scores. `settings` are `Rerank`'s fields."""
     strength, alpha, decay, novelty = settings
     products, heat, events_per_heat = candidates[PRODUCT], shelf.heat, trends[2, EVER]
-    odds = np.empty(len(products))
+    variants, odds = shelf.next_variant, np.empty(len(products))
     for place in range(len(products)):
         odds[place] = relevance[place] + shelf.hashes[products[place]] * TIE_BREAK
         if novelty:
-            odds[place] -= novelty * np.log1p(_events(shelf, products[place]) * events_per_heat)
+            odds[place] -= novelty * np.log1p(_events(heat, variants, products[place]) * events_per_heat)
         odds[place] -= 1e3 * (candidates[SOURCES, place] == FALLBACK)
     places = best(odds, pool)
     value, popularity = np.empty(len(places)), np.zeros(len(places))
@@ -49,7 +50,7 @@ def rerank(
     for at in range(len(places) if strength * alpha else 0):
         product = products[places[at]]
         age = (clock - heat[product, FIRST_SEEN]) * (heat[product, EVER] > 0) / DECAY_PERIOD
-        events = _events(shelf, product) * events_per_heat
+        events = _events(heat, variants, product) * events_per_heat
         popularity[at] = np.log1p(events * (1 - decay) ** max(age, 0.0))
         highest = max(highest, popularity[at])
     for at in range(len(places)):
@@ -85,10 +86,10 @@ def rerank(
 
 
 @kernel
-def _events(shelf: Shelf, product: int) -> float:
-    total, item = shelf.heat[product, EVER], shelf.next_variant[product]
+def _events(heat: np.ndarray, next_variant: np.ndarray, product: int) -> float:
+    total, item = heat[product, EVER], next_variant[product]
     while item != product:
-        total, item = total + shelf.heat[item, EVER], shelf.next_variant[item]
+        total, item = total + heat[item, EVER], next_variant[item]
     return total
 
 

@@ -63,8 +63,9 @@ class Visitors:
         return Visitor(start, is_user, has_attributes=True)
 
     def recognise(self, visitor: Visitor, visitor_id: str, events: Sequence[Event]) -> None:
-        learned = (e for e in events if e.id <= self._model.last_event)
-        last = max((e.id for e in learned if self._rules.is_interest(e.behavior)), default=0)
+        newest, is_interest = self._model.last_event, self._rules.is_interest
+        learned = (e for e in sorted(events, reverse=True) if e.id <= newest)
+        last = next((e.id for e in learned if is_interest(e.behavior)), 0)
         self.find_taste(visitor, taste_key(visitor_id, last))
 
     def find_taste(self, visitor: Visitor, key: int) -> None:
@@ -74,23 +75,24 @@ class Visitors:
 
     def extend(self, visitor: Visitor, events: Sequence[Event]) -> None:
         """`events` arrived after all that the visitor holds."""
-        rows, bought, disliked = [], [], []
-        rules, target = self._rules, self._model.target
+        rows: list[float] = []
+        bought, disliked = [], []
+        rules, target, number = self._rules, self._model.target, self._catalog.number
         for _, item_id, behavior, time, rating in sorted(events):
-            item = self._catalog.number(item_id)
+            item = number(item_id)
             if behavior in rules.negative:
                 disliked.append(item)
             elif behavior not in rules.ignored:
                 code = self._codes.get(behavior, self._glance)
-                rows.append((item, code, time, np.nan if rating is None else rating))
+                rows += item, code, time, np.nan if rating is None else rating
                 if behavior == target:
                     bought.append(item)
         if bought:
-            visitor.bought = np.union1d(visitor.bought, np.array(bought, np.int32))
+            visitor.bought = _joined(visitor.bought, bought)
         if disliked:
-            visitor.disliked = np.union1d(visitor.disliked, np.array(disliked, np.int32))
+            visitor.disliked = _joined(visitor.disliked, disliked)
         if rows:
-            history = np.concatenate([visitor.history, np.array(rows)])
+            history = np.concatenate([visitor.history, np.array(rows, float).reshape(-1, 4)])
             times = history[max(len(visitor.history) - 1, 0) :, TIME]
             if (times[1:] < times[:-1]).any():
                 history = history[history[:, TIME].argsort(kind="stable")]
@@ -142,3 +144,7 @@ class Visitors:
         if visitor.taste_row >= 0:
             parts.append(taste.users[visitor.taste_row])
         return np.add.reduce([part / (np.sqrt(part @ part) + 1e-9) for part in parts])
+
+
+def _joined(items: np.ndarray, more: list[int]) -> np.ndarray:
+    return np.array(sorted({*items.tolist(), *more}), np.int32)
