@@ -96,6 +96,13 @@ def install(trained_home: Path, simulation, settings: Settings) -> Settings:
     return settings
 
 
+def publish_copy(source: Artifacts, target: Artifacts, folder, change=lambda _: None) -> str:
+    live = source.live()
+    shutil.copytree(source.fetch(live), folder, ignore=shutil.ignore_patterns("manifest.json"))
+    change(folder)
+    return target.publish(folder, source.manifest(live).about)
+
+
 def event(user_id: str | None, item_id: str, behavior: str = "view", **more) -> dict:
     return {"user_id": user_id, "item_id": item_id, "behavior": behavior, "timestamp": END} | more
 

@@ -10,14 +10,7 @@ from nextpick.artifacts import Artifacts
 from nextpick.ranking.model import ARRAYS
 from nextpick.settings import Settings
 from tests.servers import eventually
-from tests.service.harness import event, running
-
-
-def publish_copy(source: Artifacts, target: Artifacts, folder, change=lambda _: None) -> str:
-    live = source.live()
-    shutil.copytree(source.fetch(live), folder, ignore=shutil.ignore_patterns("manifest.json"))
-    change(folder)
-    return target.publish(folder, source.manifest(live).about)
+from tests.service.harness import event, publish_copy, running
 
 
 def test_models_change_under_load_without_a_failed_or_stale_answer(shop, tmp_path):

@@ -1,0 +1,59 @@
+import { api, forgetKey, hasKey, keepKey } from "./api.js";
+import { card, field, fill, form, h, showProblem } from "./elements.js";
+import { experiments } from "./experiments.js";
+import { models } from "./models.js";
+import { overview } from "./overview.js";
+import { playground } from "./playground.js";
+
+const PAGES = new Map(Object.entries({ overview, playground, experiments, models }));
+const [main, nav, signOut] = ["main", "nav", "#sign-out"].map((name) =>
+  document.querySelector(name),
+);
+let latest;
+
+async function show() {
+  const turn = (latest = Symbol());
+  const name = PAGES.has(location.hash.slice(1)) ? location.hash.slice(1) : "overview";
+  showProblem("");
+  nav.hidden = signOut.hidden = !hasKey();
+  for (const link of nav.children) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  main.ariaBusy = "true";
+  try {
+    const page = hasKey() ? await PAGES.get(name)(show) : signIn();
+    if (turn === latest) fill(main, page);
+  } finally {
+    if (turn === latest) main.ariaBusy = "false";
+  }
+}
+
+function signIn() {
+  const key = h("input", { type: "password", required: true, autofocus: true });
+  const submit = async () => {
+    keepKey(key.value.trim());
+    try {
+      await api("GET", "experiments");
+    } catch (error) {
+      forgetKey();
+      return showProblem(error.message);
+    }
+    return show();
+  };
+  const where = "It is in NEXTPICK_API_KEY, or in the file api-key in the service's home.";
+  const content = [field("Admin key", key), h("p.note", where), h("button.primary", "Sign in")];
+  return h(".sign-in", card("Sign in", null, form("form.stack", submit, content)));
+}
+
+function leave() {
+  forgetKey();
+  return show();
+}
+
+// Every failed action ends here.
+addEventListener("unhandledrejection", async (event) => {
+  event.preventDefault();
+  if (event.reason.status === 401) await leave();
+  showProblem(event.reason.message);
+});
+addEventListener("hashchange", show);
+signOut.onclick = leave;
+show();

@@ -1,0 +1,118 @@
+"""Ranking for a page of users, through the same live state, experiments and record as HTTP."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nextpick.artifacts import Artifacts
+from nextpick.db.database import Database
+from nextpick.db.experiments import running
+from nextpick.db.served import Served
+from nextpick.errors import UserError
+from nextpick.live.follower import Follower, View
+from nextpick.live.shop import Release
+from nextpick.live.visitors import NOBODY, Who
+from nextpick.ranking.query import Ranked
+from nextpick.ranking.shop import Shop
+from nextpick.settings import Settings
+from nextpick_service.insight.recorder import record, visitor_key
+from nextpick_service.insight.splits import Arm, Split, Splits
+from nextpick_service.requests import RecommendRequest
+
+PATIENCE = 60  # seconds without the present state, before the export gives up
+RECORDED_AT_ONCE = 4 * 2**20  # bytes
+
+
+class Exported(NamedTuple):
+    user_id: str
+    recommendation_id: str
+    ranked: Ranked
+    shop: Shop
+
+
+class Lists:
+    """The model versions and the experiment are those at the start; all else stays current."""
+
+    def __init__(self, settings: Settings, database: Database, request: RecommendRequest) -> None:
+        # Each user is met once, so a cache would only grow.
+        self._settings = dataclasses.replace(settings, redis_url=None, cache_mb=1)
+        self._database, self._request, self._artifacts = database, request, Artifacts(settings)
+        self.version = self._artifacts.live()
+        with database.read() as connection:
+            self._splits = Splits(map(Split, running(connection)))
+        self._followers: dict[str | None, Follower] = {}
+        self._served = Served()
+        self._stack = contextlib.ExitStack()
+
+    async def check(self) -> None:
+        """A faulty request fails at once, even if there is no user."""
+        shop = (await self._follower(self.version)).live.shop
+        shop.check(self._request.query())
+        shop.check_fields(self._request.fields or ())
+
+    async def make(self, user_ids: Sequence[str]) -> list[Exported]:
+        head = self._followers[self.version].live.head
+        groups: defaultdict[int | None, list[tuple[str, Who, bytes | None]]] = defaultdict(list)
+        arms: dict[int | None, Arm | None] = {}
+        for user_id in user_ids:
+            who = Who(user_id) if self._request.personalize else NOBODY
+            key = visitor_key(head, who)
+            arm = self._splits.arm_for(self._request, key)
+            arms[arm.number if arm else None] = arm
+            groups[arm.number if arm else None].append((user_id, who, key))
+        made = {}
+        for number, users in groups.items():
+            made |= {each.user_id: each for each in await self._rank(arms[number], users)}
+        if self._served.nbytes > RECORDED_AT_ONCE:
+            self.record()
+        return [made[user_id] for user_id in user_ids]
+
+    def record(self) -> None:
+        served, self._served = self._served, Served()
+        served.seal()
+        with self._database.write() as write:
+            served.store(write)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    async def _rank(
+        self, arm: Arm | None, users: list[tuple[str, Who, bytes | None]]
+    ) -> list[Exported]:
+        request = arm.variant.settings.applied_to(self._request) if arm else self._request
+        follower = await self._follower((arm and arm.variant.model_version) or self.version)
+        view = await _present(follower, [who for _, who, _ in users])
+        live, query, served, placement = view.live, request.query(), self._served, request.placement
+        live.shop.check(query)
+        lists = live.shop.recommend([(query, view.visitors[who]) for _, who, _ in users])
+        return [
+            Exported(
+                user_id,
+                record(served, live, who, key, arm, placement, query, ranked),
+                ranked,
+                live.shop,
+            )
+            for (user_id, who, key), ranked in zip(users, lists, strict=True)
+        ]
+
+    async def _follower(self, version: str | None) -> Follower:
+        if version not in self._followers:
+            follower = Follower(self._database, self._settings, lambda *_: None)
+            self._stack.callback(follower.close)
+            await follower.load(Release.load(self._artifacts, version) if version else Release())
+            self._followers[version] = follower
+        return self._followers[version]
+
+
+async def _present(follower: Follower, whos: list[Who]) -> View:
+    """A file cannot say `degraded`, so it waits for the store."""
+    deadline = time.monotonic() + PATIENCE
+    while (view := await follower.view(whos)).degraded:
+        if time.monotonic() > deadline:
+            raise UserError(f"the database gave no present state for {PATIENCE} s")
+        await asyncio.sleep(0.1)
+    return view
