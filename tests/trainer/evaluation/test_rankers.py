@@ -1,0 +1,176 @@
+"""The evaluation's lists against plain replays of the same log."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nextpick.db.database import Database
+from nextpick.ranking.blend import Blend
+from nextpick.ranking.query import Query
+from nextpick.ranking.recipes import PRIOR
+from nextpick.ranking.shop import Shop
+from nextpick.records import DAY, Event, Item
+from nextpick.settings import Settings
+from nextpick_trainer.blend.config import BlendConfig
+from nextpick_trainer.config import TrainingConfig
+from nextpick_trainer.evaluation import baselines, protocols
+from nextpick_trainer.evaluation.contenders import SOURCES, Contenders
+from nextpick_trainer.evaluation.questions import Questions, find_dislikes
+from nextpick_trainer.evaluation.traffic import Traffic
+from nextpick_trainer.evaluation.trial import earlier_dataset
+from nextpick_trainer.learning import learn
+from nextpick_trainer.snapshot import read_snapshot
+
+CONFIG = dataclasses.replace(
+    TrainingConfig.quick(), blend=BlendConfig(lists=1_000, units=(4, 4), epochs=1)
+)
+LATECOMER = "met only after the split"
+
+
+class Scene:
+    """The simulated shop, with many dislikes, and an item that nobody had heard of at the split."""
+
+    def __init__(self, snapshot):
+        events, rng = snapshot.events, np.random.default_rng(0)
+        favorites = events.item_id.value_counts().index[:12]
+        dislikes = events.sample(600, random_state=0).assign(behavior="dislike")
+        dislikes["item_id"] = rng.choice(favorites, len(dislikes))
+        late = events.tail(300).sample(60, random_state=0)
+        late = late.assign(item_id=LATECOMER, behavior="purchase")
+        events = pd.concat([events, dislikes, late]).sort_values("timestamp", kind="stable")
+        self.events = events.assign(id=np.arange(len(events)) + 1).reset_index(drop=True)
+        items = [*snapshot.items, Item(LATECOMER, listed=False)]
+        self.snapshot = dataclasses.replace(snapshot, events=self.events, items=items)
+        self.dataset = self.snapshot.dataset(None)
+        self.log = log = self.dataset.log
+        self.split = protocols.time_split(log, log.behavior == 0, rng)
+        self.order = self.split.order(log)
+        self.earlier = earlier_dataset(self.snapshot, self.dataset, self.split.learned)
+        self.model = learn(self.earlier, CONFIG, "cpu", 0).model
+        names = (item.item_id for item in self.dataset.items)
+        self.row_of = dict(zip(names, self.dataset.row_of_item.tolist(), strict=True))
+
+    def ask(self, repeats):
+        log, rng = self.log, np.random.default_rng(0)
+        wanted = protocols.wanted_events(log, repeats)
+        moments = protocols.moments_after(log, self.split, wanted, rng)
+        traffic = Traffic(self.dataset, self.order, self.model, self.split.learned, "cpu")
+        without = dict.fromkeys(SOURCES, Blend.linear(PRIOR))
+        rankers = Contenders(traffic, without, True), baselines.Baselines(self.dataset, self.order)
+        dislikes = find_dislikes(self.events, self.dataset)
+        return Questions(self.dataset, dislikes, moments, wanted, repeats).ask(rankers, np.inf, rng)
+
+    def past(self, answers):
+        """For each list: its number, the user, everybody's events so far, and the user's own."""
+        columns = ["id", "item_id", "behavior", "timestamp"]
+        everybody = [Event(*row) for row in self.events[columns].itertuples(index=False)]
+        for at, (start, _, known) in enumerate(zip(*answers.moments, strict=True)):
+            user = self.dataset.visitor_ids[answers.visitor[at]]
+            own = np.flatnonzero(self.events.user_id[: self.log.arrival[start] - 1] == user)
+            heard = everybody[: self.log.arrival[self.order[known]] - 1]
+            yield at, user, heard, [everybody[place] for place in own]
+
+    def rows(self, events, *behaviors):
+        return {self.row_of[event.item_id] for event in events if event.behavior in behaviors}
+
+
+@pytest.fixture(scope="module")
+def scene(trained_home, tmp_path_factory):
+    home = shutil.copytree(trained_home, tmp_path_factory.mktemp("scene") / "home")
+    with contextlib.closing(Database(Settings(home))) as database:
+        return Scene(read_snapshot(database))
+
+
+@pytest.fixture(scope="module")
+def answers(scene):
+    return scene.ask(repeats=False)
+
+
+def test_the_served_row_is_what_a_live_shop_would_have_answered(scene, answers):
+    shop = Shop(scene.model, scene.dataset.rules, "cpu")
+    shop.put_items(item for item in scene.snapshot.items if item.listed)
+    told = scene.model.last_event
+    for at, user, heard, own in scene.past(answers):
+        shop.observe(heard[told:])
+        told = max(told, len(heard))
+        visitor = shop.visitor(own, user, True, scene.snapshot.users[user])
+        for count in 10, 20:
+            (ranked,) = shop.recommend([(Query(count), visitor)])
+            expected = [scene.row_of[item_id] for item_id in ranked.item_ids]
+            assert answers.lists["served", count][at].tolist() == expected
+
+
+def test_an_item_is_unknown_until_its_first_event(scene, answers):
+    assert LATECOMER not in scene.model.item_ids
+    row = scene.row_of[LATECOMER]
+    shown = np.any([(lists == row).any(1) for lists in answers.lists.values()], 0)
+    is_met = answers.moments.known > np.argmax(scene.log.row[scene.order] == row)
+    assert shown[is_met].any() and (~is_met).any() and not shown[~is_met].any()
+
+
+def test_no_row_shows_a_disliked_item_or_a_disallowed_repeat(scene, answers):
+    for at, _, _, own in scene.past(answers):
+        shown = {row for lists in answers.lists.values() for row in lists[at]}
+        assert not shown & scene.rows(own, "dislike", "purchase")
+
+
+def test_every_row_may_repeat_where_the_rules_allow_it(scene):
+    answers, repeating = scene.ask(repeats=True), set()
+    for at, _, _, own in scene.past(answers):
+        bought = scene.rows(own, "purchase")
+        repeating |= {key for key, lists in answers.lists.items() if bought & {*lists[at]}}
+    assert repeating == answers.lists.keys()
+
+
+def test_a_source_alone_ranks_the_whole_catalogue(scene, answers):
+    shop = Shop(scene.model, scene.dataset.rules, "cpu")
+    shop.put_items(scene.snapshot.items)
+    rows = np.array([scene.row_of[name] for name in scene.model.item_ids])
+    for at, user, _, own in scene.past(answers):
+        visitor = shop.visitor(own, user, True, scene.snapshot.users[user])
+        scores = scene.model.arrays.items.vectors @ shop.visitors.query(visitor)
+        ranking = rows[np.argsort(-scores)]
+        ranking = ranking[~np.isin(ranking, [*scene.rows(own, "dislike", "purchase")])]
+        shown = answers.lists["gru_alone", 20][at]
+        shown = shown[shown != scene.row_of[LATECOMER]]
+        assert shown.tolist() == ranking[: len(shown)].tolist()
+
+
+@pytest.mark.parametrize("leaders", [40, 256])
+def test_the_baselines_count_only_what_had_happened(scene, monkeypatch, leaders):
+    monkeypatch.setattr(baselines, "LEADERS", leaders)
+    answers = scene.ask(repeats=False)
+
+    def ranking(at, events, behaviors, days):
+        heat, wanted = defaultdict(float), answers.wanted.of(at)
+        for event in events:
+            if event.behavior in behaviors:
+                age = (scene.model.clock - event.timestamp) / DAY
+                heat[scene.row_of[event.item_id]] += 0.5 ** (age / days)
+        return sorted(heat, key=lambda row: (-heat[row], row in wanted))
+
+    for at, _, heard, own in scene.past(answers):
+        banned = scene.rows(own, "dislike", "purchase")
+        popular = ranking(at, heard, ["purchase"], 30)
+        visited = ranking(at, own, scene.log.behaviors, 3)
+        for name, rows in ("popularity", popular), ("own_history", visited + popular):
+            expected = [row for row in dict.fromkeys(rows) if row not in banned][:20]
+            assert answers.lists[name, 20][at].tolist() == expected
+
+
+def test_nothing_after_the_split_changes_the_model(scene):
+    later = scene.events.id > scene.model.last_event
+    other = scene.events.copy()
+    other.loc[later, ["user_id", "item_id"]] = "u0", "i1"
+    other.loc[later, "behavior"] = "purchase"
+    snapshot = dataclasses.replace(scene.snapshot, events=other)
+    dataset = snapshot.dataset(None)
+    earlier = earlier_dataset(snapshot, dataset, dataset.log.arrival <= scene.model.last_event)
+    model = learn(earlier, CONFIG, "cpu", 0).model
+    assert model.item_ids == scene.model.item_ids
+    np.testing.assert_equal(model.named_arrays(), scene.model.named_arrays())
