@@ -162,21 +162,32 @@ def open_products(shelf: Shelf, allowed: np.ndarray, size: int, banned: np.ndarr
 
 
 @kernel
-def nearest(shelf: Shelf, items: np.ndarray, query: np.ndarray, count: int) -> np.ndarray:
-    """Exact search among `items`, by the GRU's vectors."""
-    vectors, new_vectors, row_of = shelf.vectors, shelf.new_vectors, shelf.row_of
-    scores = np.empty(len(items))
+def nearest(
+    shelf: Shelf,
+    codes: np.ndarray,
+    steps: np.ndarray,
+    items: np.ndarray,
+    query: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """Scores every one of `items`, by the GRU's vectors in 8 bits: a quarter of the memory to read."""
+    new_vectors, row_of = shelf.new_vectors, shelf.row_of
+    scores, scaled = np.empty(len(items)), np.empty(len(query), np.float32)
+    for at in range(len(query)):
+        scaled[at] = query[at] * steps[at]
     for place in range(len(items)):
-        ahead = row_of[items[min(place + AHEAD, len(items) - 1)]]
-        prefetch(vectors, ahead, ahead + 1)
-        row, total = row_of[items[place]], np.float32(0)
-        if row < len(vectors):
+        ahead = items[min(place + 2 * AHEAD, len(items) - 1)]
+        prefetch(codes, ahead, ahead + 1)
+        row, total = items[place], np.float32(0)
+        if row >= len(codes):
+            row = row_of[row]
+        if row < len(codes):
             for at in range(len(query)):
-                total += vectors[row, at] * query[at]
+                total += np.float32(codes[row, at]) * scaled[at]
             scores[place] = total
         else:
             for at in range(len(query)):
-                total += new_vectors[row - len(vectors), at] * query[at]
+                total += new_vectors[row - len(codes), at] * query[at]
             scores[place] = total + shelf.hashes[row] * TIE_BREAK
     chosen = best(scores, count)
     for place in range(len(chosen)):

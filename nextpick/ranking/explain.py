@@ -12,7 +12,7 @@ from nextpick.ranking.catalog import Catalog
 from nextpick.ranking.feature_names import GROUPS, span_of
 from nextpick.ranking.features import RECENT, SPAN_WEIGHTS
 from nextpick.ranking.plan import Plan
-from nextpick.ranking.query import Explanation, Query, Rerank, Trace
+from nextpick.ranking.query import BY_RELEVANCE, Explanation, Query, Trace
 from nextpick.ranking.steps import ITEM
 
 BANS = {
@@ -94,7 +94,7 @@ def trace(
     if query.cap and place in choose(dataclasses.replace(query, cap=None)):
         return Trace("cap", "better items used up the cap on one of its attribute values")
     rank = f"{(plan.relevance > plan.relevance[place]).sum() + 1} of {len(plan.relevance)}"
-    if place in choose(dataclasses.replace(query, rerank=Rerank(strength=0))):
+    if place in choose(dataclasses.replace(query, rerank=BY_RELEVANCE)):
         return Trace("rerank", f"it is {rank} by relevance, but the re-rank preferred others")
     return Trace("outranked", f"it is {rank} by relevance, and the list holds {len(shown)}")
 

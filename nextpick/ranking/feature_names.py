@@ -2,7 +2,7 @@
 
 from nextpick.ranking.trends import NAMES as TREND_NAMES
 
-LINKS = ("near_after", "near_before", "far_after", "far_before", "cosine")
+LINKS = ("near_after", "near_before", "far_after", "far_before", "two_steps", "cosine")
 SPANS = ("last", "recent", "long")
 # Rarer behaviors than these are counted with the last.
 BEHAVIOR_SLOTS = 4

@@ -16,7 +16,7 @@ from nextpick.ranking.tokens import Tokenizer
 
 FORMAT = 1
 ARRAYS, DESCRIPTION = "arrays.safetensors", "model.json"
-DTYPES = {"F32": np.float32, "F64": np.float64, "I32": np.int32, "I64": np.int64}
+DTYPES = {"F32": np.float32, "F64": np.float64, "I8": np.int8, "I32": np.int32, "I64": np.int64}
 
 
 class Neighbours(NamedTuple):
@@ -34,6 +34,8 @@ class Items(NamedTuple):
     hashes: np.ndarray  # [items]
     heat: np.ndarray  # [items, columns]: the trends at the model's clock
     vectors: np.ndarray  # [rows, width]: the GRU's
+    codes: np.ndarray  # [rows, width]: the same in 8 bits, for scanning
+    code_steps: np.ndarray  # [width]: what one step of a code is worth
     audience: np.ndarray  # [rows]: visitors that the models learned from
     token_vectors: np.ndarray  # [tokens, width]
     token_weights: np.ndarray  # [tokens]: rarer is heavier
@@ -144,7 +146,8 @@ class Model:
             return np.zeros((0,) * dimensions, dtype)
 
         numbers = empty(1, np.int32), empty(1, np.int64)
-        items = Items(*numbers, empty(2, np.float64), empty(2), empty(1), empty(2), empty(1))
+        vectors = empty(2), empty(2, np.int8), empty(1)
+        items = Items(*numbers, empty(2, np.float64), *vectors, empty(1), empty(2), empty(1))
         gru = Gru(*(empty(2) for _ in Gru._fields))
         taste = Taste(empty(2), empty(2), empty(1, np.int64), np.ones(1, np.float32))
         none = Neighbours(np.zeros(1, np.int64), empty(1, np.int32), empty(2))

@@ -22,6 +22,9 @@ class Rerank(NamedTuple):
     novelty: float = 0.0
 
 
+BY_RELEVANCE = Rerank(strength=0)
+
+
 class Boost(NamedTuple):
     filter: Filter
     weight: float  # multiplies the odds of the items that match; below 1 it buries them

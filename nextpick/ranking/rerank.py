@@ -42,7 +42,9 @@ def rerank(
     for place in range(len(products)):
         odds[place] = relevance[place] + shelf.hashes[products[place]] * TIE_BREAK
         if novelty:
-            odds[place] -= novelty * np.log1p(_events(heat, variants, products[place]) * events_per_heat)
+            odds[place] -= novelty * np.log1p(
+                _events(heat, variants, products[place]) * events_per_heat
+            )
         odds[place] -= 1e3 * (candidates[SOURCES, place] == FALLBACK)
     places = best(odds, pool)
     value, popularity = np.empty(len(places)), np.zeros(len(places))

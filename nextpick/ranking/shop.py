@@ -17,7 +17,7 @@ from nextpick.ranking.catalog import NO_ITEMS, Catalog
 from nextpick.ranking.features import describe
 from nextpick.ranking.model import Model
 from nextpick.ranking.plan import Plan
-from nextpick.ranking.query import InvalidQuery, Query, Ranked, Rerank, Strategy, Trace
+from nextpick.ranking.query import BY_RELEVANCE, InvalidQuery, Query, Ranked, Strategy, Trace
 from nextpick.ranking.recipes import FOR_YOU, Recipe, Recipes
 from nextpick.ranking.rerank import pool_size, rerank
 from nextpick.ranking.sources import Sources
@@ -246,8 +246,10 @@ class Shop:
     def _roll_out(self, plan: Plan) -> None:
         """Replace the candidates by a queue: each the best once those before it were seen."""
         query, step, queue, columns = plan.query, plan, [], []
+        single = dataclasses.replace(
+            query, scenario="for_you", count=1, cap=None, rerank=BY_RELEVANCE
+        )
         while step.candidates.shape[1] and len(queue) <= query.count:
-            single = dataclasses.replace(query, scenario="for_you", count=1, cap=None)
             (place,) = self._choose(step, single)[0]
             queue.append(step.candidates[:, place])
             if step.features is not None:
@@ -273,7 +275,7 @@ class Shop:
     def _choose(self, plan: Plan, query: Query) -> tuple[np.ndarray, np.ndarray]:
         # A queue, and what is due first, have an order of their own.
         in_order = query.scenario in ("up_next", "buy_again")
-        settings = Rerank(strength=0) if in_order else query.rerank
+        settings = BY_RELEVANCE if in_order else query.rerank
         pool, quotas = pool_size(query.count), NO_QUOTAS
         if query.cap:
             pool = len(plan.relevance)

@@ -34,6 +34,7 @@ class Sources:
         self, model: Model, catalog: Catalog, trends: Trends, visitors: Visitors, device: str
     ) -> None:
         self._catalog, self._trends, self._visitors = catalog, trends, visitors
+        self._codes = model.arrays.items.codes, model.arrays.items.code_steps
         self.searchers = {
             name: open_searcher(vectors, model.indexes.get(name), device)
             for name, vectors in model.searched.items()
@@ -100,8 +101,11 @@ class Sources:
 
     def _search_exactly(self, plan: Plan) -> None:
         products = self._open(plan, plan.allowed)
-        plan.from_gru = nearest(self._catalog.shelf, products, plan.vector, self._wanted(plan))
+        plan.from_gru = self._nearest(plan, products, self._wanted(plan))
         plan.exact = True
+
+    def _nearest(self, plan: Plan, items: np.ndarray, count: int) -> np.ndarray:
+        return nearest(self._catalog.shelf, *self._codes, items, plan.vector, count)
 
     def _open(self, plan: Plan, allowed: Allowed) -> np.ndarray:
         return open_products(self._catalog.shelf, allowed.bits, allowed.size, plan.banned)
@@ -110,7 +114,7 @@ class Sources:
         """Items that no index holds yet, and the best of those that a boost lifts."""
         catalog, extra = self._catalog, NO_ITEMS
         if len(catalog.described) and plan.quotas[GRU_QUOTA] and not plan.exact:
-            extra = nearest(catalog.shelf, catalog.described, plan.vector, NEW_ITEMS)
+            extra = self._nearest(plan, catalog.described, NEW_ITEMS)
         for boost in plan.query.boost:
             bits = catalog.attributes.narrow(plan.allowed.bits, boost.filter)
             lifted = self._open(
@@ -118,7 +122,7 @@ class Sources:
             )
             count = BOOSTED_ITEMS + plan.query.count
             if len(plan.vector):
-                lifted = nearest(catalog.shelf, lifted, plan.vector, count)
+                lifted = self._nearest(plan, lifted, count)
             else:
                 lifted = hottest(catalog.shelf, lifted, count)
             extra = np.concatenate([extra, lifted])

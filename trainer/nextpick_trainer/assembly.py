@@ -28,11 +28,15 @@ def assemble(
     log, network = dataset.log.select(learned), gru.model
     item_ids = [item.item_id for item in dataset.items]
     holders = np.asarray(log.row_tokens.matrix.sum(0))
+    vectors = _array(network.item_vectors(torch.arange(log.row_count, device=gru.device)))
+    code_steps = np.abs(vectors).max(0) / 127 + 1e-12
     items = Items(
         row_of=dataset.row_of_item,
         hashes=np.array([item_hash(item_id) for item_id in item_ids], np.int64),
         heat=np.zeros((0, COLUMNS)),
-        vectors=_array(network.item_vectors(torch.arange(log.row_count, device=gru.device))),
+        vectors=vectors,
+        codes=np.nan_to_num(vectors / code_steps).round().astype(np.int8),
+        code_steps=code_steps,
         audience=np.bincount(log.row[log.is_first()], minlength=log.row_count).astype(np.float32),
         token_vectors=_array(network.item_attributes.table),
         token_weights=np.log((log.row_count + 1) / holders).astype(np.float32),

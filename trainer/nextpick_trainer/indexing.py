@@ -1,6 +1,7 @@
 """Choosing and tuning the FAISS indexes at export."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,30 +23,43 @@ def add_indexes(model: Model, dataset: Dataset, seed: int) -> dict[str, Any]:
         return {"kind": "exact"}
     import faiss
 
-    lists = round(math.sqrt(dataset.log.row_count))
-    indexes = {name: _build(vectors, lists, seed) for name, vectors in model.searched.items()}
-    serve = _sampled_lists(model, dataset, seed)
+    lists, serve = round(math.sqrt(dataset.log.row_count)), _sampled_lists(model, dataset, seed)
     exact = serve({name: open_searcher(v, None, "cpu") for name, v in model.searched.items()})
-    probes = 2
-    while True:
-        for index in indexes.values():
+    built: dict[bool, dict[str, Any]] = {}
+    for coarse, probes in _efforts(lists):
+        if coarse not in built:
+            built[coarse] = {n: _build(v, lists, coarse, seed) for n, v in model.searched.items()}
+        for index in built[coarse].values():
             index.nprobe = probes
-        found = serve({name: FaissSearcher(index) for name, index in indexes.items()})
+        found = serve({name: FaissSearcher(index) for name, index in built[coarse].items()})
         shared = sum(len({*one} & {*other}) for one, other in zip(found, exact, strict=True))
         agreement = shared / max(sum(map(len, exact)), 1)
-        if agreement >= AGREEMENT or probes >= lists:
+        if agreement >= AGREEMENT:
             break
-        probes = min(math.ceil(probes * 1.5), lists)
     model.indexes = {
-        name: Index(faiss.serialize_index(index), probes) for name, index in indexes.items()
+        name: Index(faiss.serialize_index(index), probes) for name, index in built[coarse].items()
     }
-    return {"kind": f"IVF{lists},SQ8", "probes": probes, "agreement": round(agreement, 4)}
+    kind = f"IVF{lists} of {'fast-scan PQ' if coarse else 'SQ8'}"
+    return {"kind": kind, "probes": probes, "agreement": round(agreement, 4)}
 
 
-def _build(vectors: np.ndarray, lists: int, seed: int) -> Any:
+def _efforts(lists: int) -> Iterator[tuple[bool, int]]:
+    """Whether to use coarse codes, and how many lists to probe, cheapest first."""
+    for coarse, most in (True, lists // 4), (False, lists):
+        probes = 4
+        while probes < most:
+            yield coarse, probes
+            probes = math.ceil(probes * 1.5)
+    yield False, lists
+
+
+def _build(vectors: np.ndarray, lists: int, coarse: bool, seed: int) -> Any:
+    """Coarse codes are enough to name candidates, since the blend scores them again in full."""
     import faiss
 
-    index = faiss.index_factory(vectors.shape[1], f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
+    width = vectors.shape[1]
+    codes = f"PQ{width // 2}x4fs" if coarse and width % 2 == 0 else "SQ8"
+    index = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
     index.cp.seed, index.cp.min_points_per_centroid = seed % 2**31, 1
     sample = np.random.default_rng(seed).permutation(len(vectors))[: POINTS_PER_LIST * lists]
     index.train(vectors[sample])

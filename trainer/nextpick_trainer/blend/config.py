@@ -7,7 +7,7 @@ class BlendConfig:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     lists: int = 50_000  # past moments at which a list is asked for, at most
-    units: tuple[int, int] = (48, 24)
+    units: tuple[int, int] = (32, 16)
     learning_rate: float = 0.004
     weight_decay: float = 0.05
     epochs: int = 30
