@@ -17,7 +17,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from nextpick.db.database import Head
-from nextpick.db.feed import Mark, Position, Update, as_event
+from nextpick.db.feed import UNKNOWN, Position, Update, as_event
 from nextpick.db.histories import History, Owner
 from nextpick.errors import UserError
 from nextpick.records import HOUR
@@ -27,6 +27,7 @@ REST = 2.0  # after a failure, before Redis is tried again; also between pings w
 LIFETIME = HOUR
 LARGEST_ENTRY = 64 * 1024
 REMEMBERED = 2**20  # revisions, and buckets of visitors
+NOWHERE = Position(UNKNOWN, 0, 0)
 LABEL = struct.Struct("<16sqdq")  # the visitor's key, the feed's mark, the store's last event
 
 log = logging.getLogger(__name__)
@@ -44,27 +45,36 @@ def connect(url: str) -> redis.Redis:
 class Witness:
     """What an unbroken stretch of the feed says about who has changed, in fixed memory."""
 
-    def __init__(self, mark: Mark) -> None:
-        self.revision = mark.revision
+    def __init__(self) -> None:
+        self._from = self._to = NOWHERE
         self._written_at = np.zeros(REMEMBERED)  # by revision
         # By bucket of visitors. Sharing one only costs hits.
         self._last_event, self._rewritten_by = np.zeros((2, REMEMBERED), np.int64)
-        self._written_at[mark.revision % REMEMBERED] = mark.written_at
 
-    def see(self, update: Update) -> None:
+    def lose_track(self) -> None:
+        self._to = NOWHERE
+        self._written_at[self._written_at != 0] = 0  # leaves the unused pages untouched
+
+    def see(self, start: Position, update: Update | None) -> None:
+        if start.mark > self._to.mark or start.last_event > self._to.last_event:
+            self.lose_track()
+            self._from = self._to = start
+            self._written_at[start.mark.revision % REMEMBERED] = start.mark.written_at
+        if update is None:
+            return
         for key, event in zip(update.owners, update.events, strict=True):
             self._last_event[_number(key) % REMEMBERED] = event.id
         for key in update.rewritten:
             self._rewritten_by[_number(key) % REMEMBERED] = update.head.revision
         for mark in update.marks:
             self._written_at[mark.revision % REMEMBERED] = mark.written_at
-        self.revision = max(self.revision, update.end.mark.revision)
+        self._to = max(self._to, update.end)
 
     def is_unchanged(self, key: bytes, revision: int, written_at: float, last_event: int) -> bool:
         bucket = _number(key) % REMEMBERED
         return bool(
             self._written_at[revision % REMEMBERED] == written_at
-            and self._last_event[bucket] <= last_event
+            and max(self._from.last_event, self._last_event[bucket]) <= last_event
             and self._rewritten_by[bucket] <= revision
         )
 
@@ -75,7 +85,7 @@ class SharedHistories:
     def __init__(self, url: str, slots: int) -> None:
         self.is_up = True
         self._redis, self._slots = connect(url), slots
-        self._witness: Witness | None = None
+        self._witness = Witness()
         self._unsent: dict[str, bytes | None] = {}  # None deletes
         self._last_tried = -REST
 
@@ -103,26 +113,20 @@ class SharedHistories:
         self._unsent.clear()
         return {o: e for o, e in zip(owners, entries, strict=True) if e} if slots else {}
 
-    def follow(self, head: Head, start: Mark, update: Update | None) -> None:
-        if self._witness is None or start.revision > self._witness.revision:
-            self._witness = Witness(start)
+    def follow(self, head: Head, start: Position, update: Update | None) -> None:
+        self._witness.see(start, update)
         if update:
-            self._witness.see(update)
             self._unsent |= dict.fromkeys(self._slot(head, key) for key in update.rewritten)
 
     def lose_track(self) -> None:
-        self._witness = None
+        self._witness.lose_track()
 
     def believed(self, head: Head, entries: Mapping[Owner, bytes]) -> dict[Owner, History]:
         """Those that hold for the state followed last, which must be newer than the exchange."""
-        histories, witness = {}, self._witness
+        histories = {}
         for owner, entry in entries.items():
             key = head.visitor_key(*owner)
-            if (
-                witness
-                and entry.startswith(key)
-                and witness.is_unchanged(*LABEL.unpack_from(entry))
-            ):
+            if entry.startswith(key) and self._witness.is_unchanged(*LABEL.unpack_from(entry)):
                 events, attributes = orjson.loads(entry[LABEL.size :])
                 histories[owner] = History(list(map(as_event, events)), attributes)
         return histories

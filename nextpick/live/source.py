@@ -68,7 +68,7 @@ class Source:
                 shared.lose_track()
             return Fetched(None, read_histories(reader, owners), (), lost.with_traceback(None))
         if shared:
-            shared.follow(head, start.mark, update)
+            shared.follow(head, start, update)
         if shared is None or mark is None or (update and not update.is_complete):
             return Fetched(update, read_histories(reader, owners))
         believed = shared.believed(head, entries)

@@ -13,14 +13,17 @@ from nextpick_service.problems import Overloaded
 
 LARGEST_BATCH = 64
 MOST_WAITING = 4_096
-LONGEST_WAIT = 3.0
+# Seconds of other requests' ranking: past the first, newcomers are refused; past the second, so
+# is the one who waited. A short queue is never shed, however slow its requests are.
+LONG_WAIT, LONGEST_WAIT = 0.25, 1.0
+SHORT_QUEUE = 128
 WAITING_PER_BATCH = 256  # in one turn of the loop
 
 
 class _Job(NamedTuple):
     who: Who
     query: Query | None  # None only looks
-    arrived: float
+    arrived: float  # by the recommender's `_busy`
     done: asyncio.Future
 
 
@@ -30,10 +33,11 @@ class Recommender:
     def __init__(self, follower: Follower) -> None:
         self.follower = follower
         self._waiting: list[_Job] = []
+        self._busy = 0.0  # a clock that stands still while a store is awaited: that is no overload
         self._working: asyncio.Task[None] | None = None
 
     def recommend(self, who: Who, query: Query) -> asyncio.Future[tuple[View, Ranked]]:
-        if len(self._waiting) >= MOST_WAITING:
+        if len(self._waiting) >= MOST_WAITING or self._has_waited(LONG_WAIT):
             raise Overloaded("too many requests are waiting")
         return self._submit(who, query)
 
@@ -43,7 +47,7 @@ class Recommender:
 
     def _submit(self, who: Who, query: Query | None) -> asyncio.Future:
         loop = asyncio.get_running_loop()
-        job = _Job(who, query, time.monotonic(), loop.create_future())
+        job = _Job(who, query, self._busy, loop.create_future())
         self._waiting.append(job)
         # The task starts after the other requests that this turn of the loop has read.
         self._working = self._working or loop.create_task(self._work())
@@ -67,13 +71,17 @@ class Recommender:
         finally:
             self._working = None
 
+    def _has_waited(self, seconds: float) -> bool:
+        return len(self._waiting) > SHORT_QUEUE and self._busy > self._waiting[0].arrived + seconds
+
     def _next_batch(self) -> list[_Job]:
-        batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
-        too_early = time.monotonic() - LONGEST_WAIT
-        for job in batch:
-            if job.arrived < too_early and job.query:
+        while True:
+            is_late = self._has_waited(LONGEST_WAIT)
+            batch, self._waiting = self._waiting[:LARGEST_BATCH], self._waiting[LARGEST_BATCH:]
+            if not is_late:
+                return batch
+            for job in batch:
                 _fail(job, Overloaded("the request waited too long"))
-        return [job for job in batch if not job.done.done()]
 
     async def _answer(self, batch: list[_Job]) -> None:
         started = time.perf_counter()
@@ -95,6 +103,7 @@ class Recommender:
         if asks:
             metrics.observe_stage("state", seconds)
             _rank(view, asks)
+            self._busy += time.perf_counter() - started - seconds
             _count_lookups(view)
 
 

@@ -1,11 +1,13 @@
 """What a worker does between requests."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import multiprocessing
 import random
 import signal
+import sys
 import weakref
 from collections.abc import Awaitable, Callable
 
@@ -67,6 +69,10 @@ class Upkeep:
         if self._last_live() is not self._follower.live:
             self._last_live = weakref.ref(self._follower.live)
             gc.collect()
+            if sys.platform == "linux" and (
+                trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
+            ):
+                await asyncio.to_thread(trim, 0)  # glibc would keep what was freed
 
     async def _expire(self) -> None:
         if deleted := await asyncio.to_thread(expire, self._context.database):

@@ -61,6 +61,15 @@ def test_an_entry_from_before_a_worker_started_is_not_believed(stores):
     assert late.items_of("u") == (["a", "b"], False)
 
 
+def test_an_entry_is_not_believed_across_events_that_a_new_model_took_in_unseen(stores):
+    worker = Worker(*stores)
+    store(stores[0], "u", "a")
+    worker.items_of("u")
+    store(stores[0], "u", "b")
+    worker.position = worker.position._replace(last_event=2)  # part of a backlog, before a swap
+    assert worker.items_of("u") == (["a", "b"], False)
+
+
 def test_an_entry_from_a_past_that_a_restore_undid_is_not_believed(stores):
     store(stores[0], "u", "undone")
     Worker(*stores).items_of("u")

@@ -1,13 +1,16 @@
+import asyncio
 import dataclasses
 import json
 import logging
 import re
 import time
 
+import httpx
 import pytest
 
+from nextpick.ranking.shop import Shop
 from nextpick.settings import Secret
-from nextpick_service import gate, recommender
+from nextpick_service import gate
 from nextpick_service.logs import JsonLines
 from tests.servers import eventually
 from tests.service.harness import ADMIN_KEY, STOREFRONT_KEY, event, running
@@ -117,15 +120,23 @@ def test_an_error_stays_short_however_wrong_the_request(embedded):
         assert len(embedded.refusal("/recommend", body)) < 200
 
 
-def test_overload_is_a_503_that_passes(embedded, monkeypatch):
-    shed = embedded.metric("nextpick_shed_requests_total")
-    for limit, value in [("MOST_WAITING", 0), ("LONGEST_WAIT", -1)]:
-        with monkeypatch.context() as patch:
-            patch.setattr(recommender, limit, value)
-            response = embedded.http.post("/recommend", json={})
-        assert (response.status_code, response.headers["retry-after"]) == (503, "1")
-        assert response.json()["detail"].startswith("overloaded")
-    assert embedded.metric("nextpick_shed_requests_total") == shed + 2
+def test_overload_is_shed_with_a_503_and_then_passes(embedded, monkeypatch):
+    rank, shed = Shop.recommend, embedded.metric("nextpick_shed_requests_total")
+    monkeypatch.setattr(Shop, "recommend", lambda *args: (time.sleep(0.3), rank(*args))[1])
+
+    async def burst(count):
+        transport, headers = httpx.ASGITransport(embedded.http.app), embedded.http.headers
+        async with httpx.AsyncClient(transport=transport, headers=dict(headers)) as client:
+            asked = (client.post("http://shop/recommend") for _ in range(count))
+            return await asyncio.gather(*asked)
+
+    assert all(answer.is_success for answer in embedded.http.portal.call(burst, 128))
+    answers = embedded.http.portal.call(burst, 1_000)
+    refused = [answer for answer in answers if not answer.is_success]
+    assert 500 < len(refused) < 900
+    assert {(a.status_code, a.headers["retry-after"]) for a in refused} == {(503, "1")}
+    assert refused[0].json()["detail"].startswith("overloaded")
+    assert embedded.metric("nextpick_shed_requests_total") == shed + len(refused)
     assert embedded.listed() == []
 
 
