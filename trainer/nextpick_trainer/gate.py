@@ -29,6 +29,8 @@ FEWEST_LISTS = 300
 FEWEST_VISITORS = 10
 # A live version that has learned newer events than the checkpoint may lead it by this share.
 HEAD_START = 0.1
+TIME_SHARE, MOST_SECONDS = 0.06, 10.0  # of a time limit, for asking
+SECONDS_AN_ITEM = 4e-5  # to fill the catalogues of its shops
 # Each of the gate's rounds gets this long even when a time limit was used up before.
 LEAST_SECONDS = 0.3
 RIVALS = {
@@ -36,6 +38,11 @@ RIVALS = {
     "own_history": "the own-history baseline",
     "live": "the live version",
 }
+
+
+def gate_seconds(dataset: Dataset, time_limit: float) -> float:
+    """How much of a time limit to set aside."""
+    return min(TIME_SHARE * time_limit, MOST_SECONDS) + SECONDS_AN_ITEM * len(dataset.items)
 
 
 class Verdict(NamedTuple):
@@ -100,7 +107,7 @@ class Gate:
             for rival in BASELINES
             if (fault := shown.shortfall("refit", rival))
         ]
-        few = f"too few held-out lists to compare with the baselines ({len(shown.visitor)})"
+        few = f"too few held-out lists to compare with the baselines: {len(shown.visitor)}"
         notes = [few] if shown.visitors < FEWEST_VISITORS else []
         try:
             if (version := artifacts.live()) is None:

@@ -20,7 +20,7 @@ from nextpick.settings import Settings
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import Dataset
 from nextpick_trainer.evaluation.questions import find_dislikes
-from nextpick_trainer.gate import Gate
+from nextpick_trainer.gate import Gate, gate_seconds
 from nextpick_trainer.indexing import add_indexes
 from nextpick_trainer.learning import learn
 from nextpick_trainer.schedule import trainer_lock
@@ -29,8 +29,6 @@ from nextpick_trainer.snapshot import read_snapshot
 # Export and publishing take about this many times as long as reading the log did.
 EXPORT_PER_READING = 3.0
 EXPORT_SECONDS = 1.5
-# The release gate's part of a time limit.
-GATE_SHARE, GATE_SECONDS = 0.08, 10.0
 
 
 @dataclass(frozen=True)
@@ -84,8 +82,8 @@ def _publish(
     dislikes = find_dislikes(snapshot.events, dataset)
     del snapshot
     reserve = EXPORT_SECONDS + EXPORT_PER_READING * (time.monotonic() - began)
-    gate_seconds = min(GATE_SHARE * (deadline - began), GATE_SECONDS + reserve)
-    learned = learn(dataset, config, settings.device, seed, deadline - reserve - gate_seconds)
+    reserve += gate_seconds(dataset, deadline - began)
+    learned = learn(dataset, config, settings.device, seed, deadline - reserve)
     model = learned.model
     model.store_id, model.last_event = head.store_id, head.last_event
     index = add_indexes(model, dataset, seed)
