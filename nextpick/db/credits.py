@@ -1,6 +1,9 @@
 """Tying events to the served lists that brought them about, and adding them up."""
 
+import bisect
+import operator
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +22,11 @@ MOST_PLACEMENTS = 200
 
 _events, _credits, _traffic = tables.events.c, tables.credits.c, tables.traffic.c
 _PROGRESS = tables.credit_progress.c.last_event
+_WHEN = operator.attrgetter("timestamp")
+_WITH_PRODUCT = sa.select(
+    *_events["id", "user_id", "session_id", "timestamp"],
+    sa.func.coalesce("g" + tables.items.c.group_id, "i" + _events.item_id).label("product"),
+).outerjoin(tables.items, tables.items.c.item_id == _events.item_id)
 
 Credit = dict[str, Any]
 
@@ -126,37 +134,41 @@ def _shows(connection: sa.Connection, served: ServedList, item_id: str) -> bool:
 
 
 def _conversions(connection: sa.Connection, after: int, last: int, target: str) -> list[Credit]:
-    """Target events that name no list, each with the visitor's last click on that product."""
+    """Target events that are no clicks, each with the visitor's last click on that product."""
     oldest = connection.scalar(sa.select(sa.func.min(_credits.served_at)))
     if oldest is None:
         return []
-    found: list[sa.Row] = []
-    for same_visitor in (_SAME_USER, _SAME_SESSION):
-        limits = {"after": after, "last": last, "target": target, "oldest": oldest - DAY}
-        found += connection.execute(_following(same_visitor), limits)
-    latest: Sequence[sa.Row] = sorted(found, key=lambda row: (row.timestamp, row.event))
-    return list({r.id: _credit(r.id, r.placement, r.served_at, False) for r in latest}.values())
+    is_click = sa.exists().where(_credits.event == _events.id, _credits.is_click)
+    query = _WITH_PRODUCT.where(_events.id.between(after + 1, last), _events.behavior == target)
+    done = connection.execute(query.where(_events.timestamp >= oldest - DAY, ~is_click)).all()
+    clicks = _clicks_by_visitor(connection, done)
+    found = []
+    for event in done:
+        latest = []
+        for visitor in (event.user_id, None), (None, event.session_id):
+            theirs = clicks.get((*visitor, event.product), [])
+            if before := bisect.bisect_right(theirs, event.timestamp, key=_WHEN):
+                latest.append(theirs[before - 1])
+        click = max(latest, key=_WHEN, default=None)
+        if click and event.timestamp - click.timestamp <= FOLLOWING:
+            found.append(_credit(event.id, click.placement, click.served_at, False))
+    return found
 
 
-_SAME_USER = "clicked.user_id = done.user_id"
-_SAME_SESSION = "clicked.session_id = done.session_id AND clicked.user_id IS NULL"
-
-
-def _following(same_visitor: str) -> sa.TextClause:
-    # CROSS JOIN keeps SQLite to this order of tables.
-    return sa.text(f"""
-        SELECT done.id, clicked.timestamp, credits.event, credits.placement, credits.served_at
-        FROM events AS done CROSS JOIN events AS clicked CROSS JOIN credits
-        WHERE done.id > :after AND done.id <= :last
-          AND done.behavior = :target AND done.timestamp >= :oldest
-          AND NOT EXISTS (SELECT 1 FROM credits AS own WHERE own.event = done.id AND own.is_click)
-          AND {same_visitor} AND clicked.recommendation_id IS NOT NULL
-          AND clicked.timestamp BETWEEN done.timestamp - {FOLLOWING} AND done.timestamp
-          AND credits.event = clicked.id AND credits.is_click
-          AND (clicked.item_id = done.item_id
-            OR (SELECT group_id FROM items WHERE item_id = clicked.item_id)
-             = (SELECT group_id FROM items WHERE item_id = done.item_id))
-    """)
+def _clicks_by_visitor(
+    connection: sa.Connection, events: Sequence[sa.Row]
+) -> dict[tuple[str | None, str | None, str], list[sa.Row]]:
+    """Those of these events' visitors, oldest first, by user or else session, and by product."""
+    query = _WITH_PRODUCT.add_columns(_credits.placement, _credits.served_at)
+    query = query.join(tables.credits, (_credits.event == _events.id) & _credits.is_click)
+    users = _events.user_id.in_({event.user_id for event in events} - {None})
+    sessions = _events.session_id.in_({event.session_id for event in events} - {None})
+    found = defaultdict(list)
+    for whose in users, sessions & _events.user_id.is_(None):
+        for click in connection.execute(query.where(whose).order_by(_events.timestamp, _events.id)):
+            session_id = click.session_id if click.user_id is None else None
+            found[click.user_id, session_id, click.product].append(click)
+    return found
 
 
 def _credit(event: int, placement: str, served: int, is_click: bool) -> Credit:

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from nextpick.ranking.query import Strategy
+from nextpick_service import examples
 
 StoredAttributes = dict[str, str | bool | int | float | list[str]]
 
@@ -27,6 +28,8 @@ class InExperiment(BaseModel):
 
 
 class Recommendation(BaseModel):
+    model_config = examples.with_example(examples.LIST)
+
     recommendation_id: str
     model_version: str | None
     strategy: Strategy
@@ -37,6 +40,8 @@ class Recommendation(BaseModel):
 
 
 class TraceAnswer(BaseModel):
+    model_config = examples.with_example(examples.TRACE)
+
     item_id: str
     stage: str
     detail: str
@@ -51,6 +56,8 @@ class Rejection(BaseModel):
 
 
 class EventsAnswer(BaseModel):
+    model_config = examples.with_example(examples.EVENTS)
+
     accepted: int
     duplicates: int
     rejected: list[Rejection]

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, GetPydanticSchema, SkipValidation
+from pydantic import Field, GetPydanticSchema, SkipValidation
 from pydantic_core import core_schema
 
 from nextpick.events import Id, Name, PostedEvent, Strict
 from nextpick.live.visitors import NOBODY, Who
 from nextpick.ranking import query as ranking
 from nextpick_service.cursor import LONGEST_CURSOR, served_by
+from nextpick_service.examples import with_example
 
 MOST_ENTRIES = 10_000
 MOST_COUNT = 500
@@ -50,10 +51,6 @@ Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULT_RERANK = ranking.Rerank()
 
 
-def _example(example: dict[str, Any]) -> ConfigDict:
-    return ConfigDict(json_schema_extra={"examples": [example]})
-
-
 class Rerank(Strict):
     strength: Share = DEFAULT_RERANK.strength
     """0 is relevance order; 1 is decayed popularity and diversity alone."""
@@ -72,7 +69,7 @@ class Boost(Strict):
 
 
 class RecommendRequest(Strict):
-    model_config = _example({"user_id": "u1", "count": 10})
+    model_config = with_example({"user_id": "u1", "count": 10})
 
     user_id: Id | None = None
     session_id: Id | None = None
@@ -124,14 +121,16 @@ class RecommendRequest(Strict):
 
 
 class TraceRequest(RecommendRequest):
-    model_config = _example({"user_id": "u1", "item_id": "i7"})
+    model_config = with_example({"user_id": "u1", "item_id": "i7"})
 
     item_id: Id
     """The item to ask about."""
 
 
 class EventsRequest(Strict):
-    model_config = _example({"events": [{"user_id": "u1", "item_id": "i7", "behavior": "view"}]})
+    model_config = with_example(
+        {"events": [{"user_id": "u1", "item_id": "i7", "behavior": "view"}]}
+    )
 
     # Each is checked on its own, so that a bad one is rejected alone.
     events: list[SkipValidation[PostedEvent]] = Field(max_length=MOST_ENTRIES)
@@ -149,7 +148,7 @@ class ItemPatch(Strict):
 
 
 class ItemsRequest(Strict):
-    model_config = _example({"items": [{"item_id": "i7", "attributes": {"price": 9.5}}]})
+    model_config = with_example({"items": [{"item_id": "i7", "attributes": {"price": 9.5}}]})
 
     items: Annotated[list[ItemPatch], _at_most(MOST_ENTRIES)]
 
@@ -161,13 +160,13 @@ class UserPatch(Strict):
 
 
 class UsersRequest(Strict):
-    model_config = _example({"users": [{"user_id": "u1", "attributes": {"age": 31}}]})
+    model_config = with_example({"users": [{"user_id": "u1", "attributes": {"age": 31}}]})
 
     users: Annotated[list[UserPatch], _at_most(MOST_ENTRIES)]
 
 
 class MergeRequest(Strict):
-    model_config = _example({"session_id": "s9", "user_id": "u1"})
+    model_config = with_example({"session_id": "s9", "user_id": "u1"})
 
     session_id: Id
     user_id: Id

@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from nextpick.events import Name, Strict
 from nextpick.ranking.query import Scenario
+from nextpick_service.examples import with_example
 from nextpick_service.requests import MOST_RULES, Boost, Cap, Filter, RecommendRequest, Rerank
 
 MOST_VARIANTS = 8
@@ -72,7 +73,7 @@ class Variant(Strict):
 
 
 class Design(Strict):
-    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
+    model_config = with_example(EXAMPLE)
 
     name: PlainName
     placement: Name | None = None

@@ -1,8 +1,8 @@
 """Asking for a list, and asking why an item is not in it."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Body, HTTPException, Response
 
 from nextpick.keys import Role
 from nextpick.live.visitors import Who
@@ -11,6 +11,7 @@ from nextpick.ranking.shop import Shop
 from nextpick_service import answers
 from nextpick_service.context import Admitted, Context
 from nextpick_service.cursor import next_cursor
+from nextpick_service.examples import LIST_REQUESTS
 from nextpick_service.insight.recorder import record, visitor_key
 from nextpick_service.insight.splits import Arm
 from nextpick_service.problems import json_response
@@ -21,7 +22,9 @@ router = APIRouter(tags=["Lists"])
 
 
 @router.post("/recommend", response_model=answers.Recommendation)
-async def recommend(body: RecommendRequest, call: Admitted) -> Response:
+async def recommend(
+    body: Annotated[RecommendRequest, Body(openapi_examples=LIST_REQUESTS)], call: Admitted
+) -> Response:
     """A list for one slot of a page. Every field is optional."""
     if body.explain and call.role < Role.ADMIN:
         raise HTTPException(403, "explain shows a visitor's history, so it needs an admin key")

@@ -4,10 +4,11 @@ import asyncio
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from nextpick.events import Name, Strict
 from nextpick_service.context import Admitted, Context
+from nextpick_service.examples import with_example
 
 router = APIRouter(tags=["Models"])
 
@@ -30,9 +31,7 @@ class Versions(Serving):
 
 
 class Promotion(Strict):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"version": "20270101-030000-5f2c1a"}]}
-    )
+    model_config = with_example({"version": "20270101-030000-5f2c1a"})
 
     version: Name
 
