@@ -13,7 +13,7 @@ from nextpick.errors import UserError
 from nextpick.settings import Settings
 from nextpick_trainer.command import CONFIG_FILE, OVERHEAD_SECONDS, compiling_ranking
 
-DRAWING_SECONDS = 2.5
+DRAWING_SECONDS = 4.0
 
 
 @click.command()
@@ -75,11 +75,11 @@ def evaluate(
         report = trial.evaluate(
             snapshot, config, protocol, target, seed, settings.device, deadline, lists
         )
-    click.echo(tables.as_text(report))
     data, html = stem.with_suffix(".json"), stem.with_suffix(".html")
     with _writing(stem.parent):
         data.write_bytes(orjson.dumps(report, option=orjson.OPT_INDENT_2))
         html.write_text(page.as_html(report), encoding="utf-8")
+    click.echo(tables.as_text(report))
     click.echo(f"\nWith plots and every breakdown: {html}\nAs JSON: {data}")
 
 

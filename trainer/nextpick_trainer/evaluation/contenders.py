@@ -67,7 +67,8 @@ class Contenders:
 
     def __call__(self, question: Question) -> Lists:
         traffic, repeats = self._traffic, question.repeats
-        visitor, lists = traffic.visitor(question), {}
+        visitor = traffic.visitor(question)
+        lists: Lists = {}
         for name, recipe in self._recipes.items():
             # A list of 10 is not always the head of a list of 20, so both are asked for.
             queries = {(name, count): Query(count, repeats=repeats) for count in CUT_OFFS}
@@ -79,7 +80,8 @@ class Contenders:
 
     def _each_alone(self, question: Question, visitor: Visitor) -> Lists:
         """With every allowed product as a candidate."""
-        shop, lists = self._traffic.shop, {}
+        shop = self._traffic.shop
+        lists: Lists = {}
         (plan,) = shop.plan([(Query(repeats=question.repeats), visitor)])
         products = open_products(shop.catalog.shelf, *plan.allowed, plan.banned)
         plan.candidates = products[None]

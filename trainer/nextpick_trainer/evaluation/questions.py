@@ -70,7 +70,8 @@ class Questions:
         log = self.dataset.log
         moments = self.moments.take(np.lexsort((self.moments.start, self.moments.known)))
         wanted, pace = find_wanted(log, moments, self.wanted), Pace(len(moments.start), deadline)
-        asked, lists = [], {}
+        asked: list[int] = []
+        lists: Lists = {}
         for at, question in enumerate(self._each(moments, wanted)):
             if pace.allows(rng):
                 for ranker in rankers:
