@@ -40,6 +40,8 @@ TRENDING = {
     "events_1d": 0.2,
     "events_2h": 0.05,
 }
+# A user known only by their attributes: too rare in a log to teach the blend.
+NEWCOMER = {"gru": 1.0} | {name: weight / 3 for name, weight in TRENDING.items()}
 SIMILAR = {"gru_like_recent": 4.0, "alike_recent": 3.0, "cosine_recent": 0.2, "events_ever": 0.05}
 TOGETHER = {
     "cosine_long": 0.6,
@@ -66,6 +68,7 @@ class Recipes:
             )
 
         self.for_you = recipe(FOR_YOU, arrays.blend)
+        self.newcomer = recipe(Quotas(gru=64, trending=8), Blend.linear(NEWCOMER))
         self.trending = recipe(Quotas(trending=30), Blend.linear(TRENDING), "trending")
         self.filler = self.trending._replace(reasons=_reasons("fallback"))
         self.similar = recipe(Quotas(gru=96, neighbours=32), Blend.linear(SIMILAR), "similar")

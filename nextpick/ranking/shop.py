@@ -230,7 +230,8 @@ class Shop:
             visitor = visitors.looking_at(visitor, looked_at, self.clock)
             if visitor.suggested is None:
                 self.sources.suggest([visitor], FOR_YOU.mbccl)
-        return strategy, recipes.for_you, visitor, visitors.query(visitor)
+        recipe = recipes.for_you if len(visitor.history) else recipes.newcomer
+        return strategy, recipe, visitor, visitors.query(visitor)
 
     def _blend(self, plan: Plan) -> None:
         features = self.features(plan)
@@ -240,7 +241,7 @@ class Shop:
         for boost in plan.query.boost:
             lifted = self.catalog.matching(plan.candidates[VARIANT], boost.filter)
             plan.relevance[lifted] += math.log(boost.weight)
-        if plan.query.scenario == "up_next" and plan.recipe is self.recipes.for_you:
+        if plan.query.scenario == "up_next" and len(plan.vector):
             self._roll_out(plan)
 
     def _roll_out(self, plan: Plan) -> None:
@@ -260,7 +261,8 @@ class Shop:
                 step,
                 query=single,
                 visitor=visitor,
-                quotas=plan.recipe.quotas,
+                recipe=self.recipes.for_you,
+                quotas=self.recipes.for_you.quotas,
                 banned=np.concatenate([step.banned, pick]),
                 vector=self.visitors.query(visitor),
                 exact=False,

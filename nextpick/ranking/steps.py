@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from nextpick.ranking.compiled import kernel
 
@@ -14,6 +15,9 @@ PAUSE_EDGES = np.array([0.5, 10, 30, 90, 300, 1_800, 21_600, 129_600, 604_800, 2
 PAUSES = len(PAUSE_EDGES) + 2
 RESTART = 64
 LONGEST_WINDOW = 2 * RESTART
+# What a step leaves of each of the decayed sums of items that bypass the cell.
+POOL_DECAYS = np.array([0.5 ** (1 / 2), 0.5 ** (1 / 16)], np.float32)
+POOLS = len(POOL_DECAYS)
 
 
 class Gru(NamedTuple):
@@ -26,9 +30,13 @@ class Gru(NamedTuple):
     from_state: np.ndarray  # [3 * hidden, hidden]
     biases: np.ndarray  # [2, 3 * hidden]
     head: np.ndarray  # [width, hidden]
-    head_extras: np.ndarray  # [2, width]: its bias, and the weight of the last item's shortcut
+    inner: np.ndarray  # [2 * width, hidden + width]
+    inner_bias: np.ndarray  # [1, 2 * width]
+    outer: np.ndarray  # [width, 2 * width]
+    extras: np.ndarray  # [2 + POOLS, width]: the head's bias, and the shortcuts' weights
 
 
+@register_jitable
 def window_start(events: int) -> int:
     """Where the GRU starts reading a history.
 
@@ -84,17 +92,19 @@ def advance(
     first: int,
     before: np.ndarray,
 ) -> np.ndarray:
-    """Read `history[first:]`. A memory is the hidden state, then the query for the next item."""
+    """Read `history[first:]`. A memory is the hidden state, the pools, and the next item's query."""
     width, hidden = gru.head.shape
-    memory, work = (
-        np.empty(hidden + width, np.float32),
-        np.zeros(6 * hidden + 2 * width, np.float32),
+    memory = np.zeros(hidden + (POOLS + 1) * width, np.float32)
+    state, pools, query = (
+        memory[:hidden],
+        memory[hidden:-width].reshape(POOLS, width),
+        memory[-width:],
     )
-    state, query = memory[:hidden], memory[hidden:]
-    heard, recalled = work[: 3 * hidden], work[3 * hidden : 6 * hidden]
-    item, signal = work[6 * hidden : 6 * hidden + width], work[6 * hidden + width :]
-    for at in range(hidden):
-        state[at] = before[at]
+    heard, recalled = np.empty(3 * hidden, np.float32), np.empty(3 * hidden, np.float32)
+    joined, signal = np.zeros(hidden + width, np.float32), np.empty(2 * width, np.float32)
+    item = joined[hidden:]
+    for at in range(len(before)):
+        memory[at] = before[at]
     for step in range(first, len(history)):
         row = row_of[int(history[step, ITEM])]
         vector = vectors[row] if row < len(vectors) else new_vectors[row - len(vectors)]
@@ -114,10 +124,25 @@ def advance(
             item[at] = vector[at] * scale
             context = gru.behaviors[behavior, at] + gru.pauses[pause, at]
             signal[at] = item[at] + context + liking * gru.rating[0, at]
-        _affine(gru.from_input, signal, gru.biases[0], heard)
+        for pool in range(POOLS):
+            for at in range(width):
+                pools[pool, at] = pools[pool, at] * POOL_DECAYS[pool] + item[at]
+        _affine(gru.from_input, signal[:width], gru.biases[0], heard)
         _affine(gru.from_state, state, gru.biases[1], recalled)
         step_gates(heard, recalled, state, state)
-    _affine(gru.head, state, gru.head_extras[0], query)
+    for at in range(hidden):
+        joined[at] = state[at]
+    _affine(gru.inner, joined, gru.inner_bias[0], signal)
+    for at in range(len(signal)):
+        signal[at] = max(signal[at], np.float32(0))
+    _affine(gru.head, state, gru.extras[0], query)
+    _affine(gru.outer, signal, query, query)
     for at in range(width):
-        query[at] += item[at] * gru.head_extras[1, at]
+        query[at] += item[at] * gru.extras[1, at]
+    steps = len(history) - window_start(len(history))
+    for pool in range(POOLS):
+        decay = POOL_DECAYS[pool]
+        scale = np.float32(np.sqrt((1 - decay) / (1 - decay ** (steps + 1))))
+        for at in range(width):
+            query[at] += pools[pool, at] * scale * gru.extras[2 + pool, at]
     return memory

@@ -132,7 +132,7 @@ class Visitors:
             tables = shelf.vectors, shelf.new_vectors, shelf.row_of
             memory = advance(self._gru, *tables, visitor.history, first, memory)
             visitor.memory, visitor.remembered = memory, count
-        return memory[len(visitor.start) :]
+        return memory[len(memory) - len(self._gru.head) :]
 
     def taste(self, visitor: Visitor) -> np.ndarray:
         """The direction of the learned vector, plus that of the recent items' (a fold-in)."""

@@ -76,7 +76,10 @@ def _gru(trainer: GruTrainer) -> Gru:
         from_state=_array(cell["weight_hh_l0"]),
         biases=_array(torch.stack([cell["bias_ih_l0"], cell["bias_hh_l0"]])),
         head=_array(network.head.weight),
-        head_extras=_array(torch.stack([network.head.bias, network.shortcut])),
+        inner=_array(network.inner.weight),
+        inner_bias=_array(network.inner.bias[None]),
+        outer=_array(network.outer.weight),
+        extras=_array(torch.cat([network.head.bias[None], network.shortcuts])),
     )
 
 

@@ -1,6 +1,8 @@
 """From a data set to a model: fit the sources, fit the blend on what they missed, refit."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +55,17 @@ def hold_out(log: Log) -> np.ndarray:
     return held_out
 
 
+@contextlib.contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """The optimisers' decayed sums would slow some CPUs down many times."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_flushing_denormals()
 def learn(
     dataset: Dataset, config: TrainingConfig, device: str, seed: int, deadline: float = np.inf
 ) -> Learned:
@@ -60,12 +73,11 @@ def learn(
     log = dataset.log
     if len(log) < FEWEST_EVENTS or log.row_count < 2:
         raise UserError(
-            f"the log is too small to learn from: {len(log)} events on {log.row_count} items, where "
-            f"{FEWEST_EVENTS} on 2 are the least. Until a model is trained, trending is served"
+            f"the log is too small to learn from: {len(log)} events on {log.row_count} items, "
+            f"where {FEWEST_EVENTS} on 2 are the least. Until a model is trained, trending is served"
         )
     if config.gru.cell != "gru":
         raise UserError("only a GRU can be served; gru.cell = 'lstm' is for `nextpick reproduce`")
-    torch.set_flush_denormal(True)  # decayed weights would slow a CPU down many times
     held_out, budget = hold_out(log), Budget(deadline)
     checks = np.random.default_rng(seed).random(log.visitor_count) < CHECK_SHARE
 

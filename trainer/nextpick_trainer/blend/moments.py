@@ -35,10 +35,6 @@ def find_moments(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Mome
         np.concatenate([events + 1, ends[days]]),
         np.concatenate([np.argsort(log.by_time)[events], before_day]),
     )
-    visitor = log.visitor[moments.start]
-    has_attributes = np.diff(log.visitor_tokens.matrix.indptr)[visitor] > 0
+    has_history = moments.start > log.starts[log.visitor[moments.start]]
     # No list can be shown between two events of one instant, such as the lines of an order.
-    after_a_pause = log.time[moments.start] > log.time[moments.start - 1]
-    return moments.take(
-        np.where(moments.start > log.starts[visitor], after_a_pause, has_attributes)
-    )
+    return moments.take(has_history & (log.time[moments.start] > log.time[moments.start - 1]))

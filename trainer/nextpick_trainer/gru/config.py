@@ -1,5 +1,18 @@
+import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+# A step updates every row, so batches grow with the catalogue to keep an epoch linear.
+ROWS_PER_BATCH_EVENT = 40
+
+
+class Sizes(NamedTuple):
+    width: int
+    hidden: int
+    dropout: float
+    batch_events: int
 
 
 @dataclass(frozen=True)
@@ -7,20 +20,35 @@ class GruConfig:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     cell: Literal["gru", "lstm"] = "gru"  # only a GRU can be served
-    width: int = 64
-    hidden: int = 64
-    dropout: float | None = None  # by default, chosen from the number of events for each item
+    # What is None is chosen from the log's size; see `sized_for`.
+    width: int | None = None
+    hidden: int | None = None
+    dropout: float | None = None
+    item_dropout: float = 0.1
     lookahead: float = 0.3  # the weight of the item after next, and so on, in the loss
     negatives: int = 1024
-    batch_events: int = 1024
-    learning_rate: float = 0.004
+    batch_events: int | None = None
+    learning_rate: float = 0.005
     weight_decay: float = 0.1
     epochs: int = 40
     patience: int = 3
 
     def __post_init__(self) -> None:
         sizes = self.width, self.hidden, self.negatives, self.batch_events, self.epochs
-        if min(*sizes, self.patience, self.learning_rate) <= 0:
+        if any(n is not None and n <= 0 for n in (*sizes, self.patience, self.learning_rate)):
             raise ValueError("sizes, counts and the learning rate must be above 0")
-        if not (0 <= (self.dropout or 0) < 1 and 0 <= self.lookahead < 1):
+        if not all(0 <= n < 1 for n in (self.dropout or 0, self.item_dropout, self.lookahead)):
             raise ValueError("dropout and lookahead must be at least 0 and below 1")
+
+    def sized_for(self, events: int, rows: int) -> Sizes:
+        """Many events for each item can teach a wide model; few call for more dropout."""
+        density = max(events / rows, 1)
+        is_rich = events >= 300_000 and density >= 40
+        width = self.width or (128 if is_rich else 64)
+        dropout = float(np.interp(math.log10(density), [1.2, 2.5], [0.4, 0.12]))
+        return Sizes(
+            width,
+            self.hidden or width,
+            dropout if self.dropout is None else self.dropout,
+            self.batch_events or max(2_048 if is_rich else 1_024, rows // ROWS_PER_BATCH_EVENT),
+        )

@@ -11,6 +11,9 @@ from nextpick_trainer.gru.windows import Batch
 
 LOOKAHEAD_STEPS = 3
 LEFT_OUT = -1e4
+# oneDNN builds and keeps a kernel for each shape that it meets, so sizes are rounded up to this.
+SHAPE_STEP = 64
+PROFILE_WEIGHT = 0.1
 
 
 class LogPartition(torch.autograd.Function):
@@ -57,8 +60,11 @@ def next_item_loss(
     items = items.unflatten(0, batch.row.shape)
     queries = model(batch, items)[:, :-1]
     events = batch.wanted.flatten().nonzero()[:, 0]
-    halves = queries.flatten(0, 1).index_select(0, events), negatives, log_weights
-    others = LogPartition.apply(*(t.to(precision) for t in halves), met_among(batch, sample))
+    asked = functional.pad(
+        queries.flatten(0, 1).index_select(0, events), (0, 0, 0, -len(events) % SHAPE_STEP)
+    )
+    halves = (tensor.to(precision) for tensor in (asked, negatives, log_weights))
+    others = LogPartition.apply(*halves, met_among(batch, sample))[: len(events)]
     others = others.new_zeros(batch.row.numel()).index_copy(0, events, others).view_as(batch.row)
     loss = queries.new_zeros(())
     steps = batch.row.shape[1]
@@ -70,4 +76,8 @@ def next_item_loss(
             loss
             + lookahead**ahead * (functional.softplus(others[:, :end] - logits) * counted).sum()
         )
+    if len(model.user_attributes.table):
+        # What a user's attributes alone predict is taught by all of their items, not the first.
+        surprise = functional.softplus(others[:, :1] - (queries[:, :1] * items).sum(-1))
+        loss = loss + PROFILE_WEIGHT * (surprise * (batch.wanted[:, :1] & batch.wanted)).sum()
     return loss

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nextpick.ranking.steps import PAUSES
+from nextpick.ranking.steps import LONGEST_WINDOW, PAUSES, POOL_DECAYS
 from nextpick_trainer.gru.config import GruConfig
 from nextpick_trainer.gru.recurrence import run_gru
 from nextpick_trainer.gru.windows import Batch
@@ -42,35 +42,52 @@ class AttributeVectors(nn.Module):
 
 
 class NextItemModel(nn.Module):
-    def __init__(self, log: Log, config: GruConfig, dropout: float) -> None:
+    pooling: Tensor
+
+    def __init__(self, log: Log, config: GruConfig) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.ids = _table(log.row_count, config.width)
-        self.item_attributes = AttributeVectors(log.row_tokens, config.width)
-        self.user_attributes = AttributeVectors(log.visitor_tokens, config.hidden)
-        self.behaviors = _table(len(log.behaviors), config.width)
-        self.pauses = _table(PAUSES, config.width)
-        self.rating = _table(1, config.width)
-        cell = nn.GRU if config.cell == "gru" else nn.LSTM
-        self.cell = cell(config.width, config.hidden, batch_first=True)
-        self.head = nn.Linear(config.hidden, config.width)
-        self.shortcut = nn.Parameter(torch.full((config.width,), 0.5))
+        width, hidden, self.dropout, _ = config.sized_for(len(log), log.row_count)
+        self.item_dropout = config.item_dropout
+        self.ids = _table(log.row_count, width)
+        self.item_attributes = AttributeVectors(log.row_tokens, width)
+        self.user_attributes = AttributeVectors(log.visitor_tokens, hidden)
+        self.behaviors = _table(len(log.behaviors), width)
+        self.pauses = _table(PAUSES, width)
+        self.rating = _table(1, width)
+        self.cell = (nn.GRU if config.cell == "gru" else nn.LSTM)(width, hidden, batch_first=True)
+        self.head = nn.Linear(hidden, width)
+        self.inner = nn.Linear(hidden + width, 2 * width)
+        self.outer = nn.Linear(2 * width, width, bias=False)
+        self.outer.weight.data *= 0.1
+        # Paths around the cell, for the last item and for two decayed sums of the items.
+        self.shortcuts = nn.Parameter(torch.tensor([[0.5], [0.1], [0.1]]).repeat(1, width))
+        places = torch.arange(LONGEST_WINDOW + 1)
+        decays = torch.from_numpy(POOL_DECAYS)[:, None, None]
+        weights = (decays ** (places[:, None] - places).clamp(min=0)).tril()
+        pooling = weights * weights.sum(2, keepdim=True).rsqrt()  # [pools, steps, steps]
+        self.register_buffer("pooling", pooling, persistent=False)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         """[rows] -> [rows, width]"""
-        return self.ids.index_select(0, rows) + self.item_attributes(rows)
+        vectors = self.ids.index_select(0, rows) + self.item_attributes(rows)
+        return self._drop(vectors, self.item_dropout)
 
     def forward(self, batch: Batch, items: Tensor) -> Tensor:
         """The query before each event, and after the last: [windows, steps + 1, width].
 
         `items` are the vectors of `batch.row`: [windows, steps, width].
         """
-        items = self._drop(functional.rms_norm(items, items.shape[-1:], eps=1e-6))
+        items = self._drop(functional.rms_norm(items, items.shape[-1:], eps=1e-6), self.dropout)
         context = functional.embedding(batch.behavior, self.behaviors)
         context = context + functional.embedding(batch.pause, self.pauses)
         inputs = items + context + batch.rating[..., None] * self.rating
-        states = self._states(inputs, self.user_attributes(batch.visitor).tanh())
-        return self.head(self._drop(states)) + functional.pad(items * self.shortcut, (0, 0, 1, 0))
+        start = self.user_attributes(batch.visitor).tanh()
+        states = self._drop(self._states(inputs, start), self.dropout)
+        last, steps = functional.pad(items, (0, 0, 1, 0)), states.shape[1]
+        queries = self.head(states) + last * self.shortcuts[0]
+        for pooling, shortcut in zip(self.pooling, self.shortcuts[1:], strict=True):
+            queries = queries + pooling[:steps, :steps].expand(len(last), -1, -1) @ last * shortcut
+        return queries + self.outer(self.inner(torch.cat([states, last], 2)).relu_())
 
     def _states(self, inputs: Tensor, start: Tensor) -> Tensor:
         if isinstance(self.cell, nn.GRU) and inputs.is_cpu:
@@ -78,8 +95,8 @@ class NextItemModel(nn.Module):
         memory = start[None] if isinstance(self.cell, nn.GRU) else (start[None], start[None])
         return torch.cat([start[:, None], self.cell(inputs, memory)[0]], 1)
 
-    def _drop(self, values: Tensor) -> Tensor:
-        if not self.training:
+    def _drop(self, values: Tensor, share: float) -> Tensor:
+        if not (self.training and share):
             return values
         # On a CPU, uniform noise is several times cheaper than torch's own dropout.
-        return values * torch.rand_like(values).ge_(self.dropout).div_(1 - self.dropout)
+        return values * torch.rand_like(values).ge_(share).div_(1 - share)

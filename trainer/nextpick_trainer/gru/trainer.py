@@ -12,18 +12,19 @@ from tqdm import tqdm
 from nextpick.device import training_precision
 from nextpick.errors import UserError
 from nextpick_trainer.gru.config import GruConfig
-from nextpick_trainer.gru.loss import met_among, next_item_loss
+from nextpick_trainer.gru.loss import LEFT_OUT, SHAPE_STEP, met_among, next_item_loss
 from nextpick_trainer.gru.model import NextItemModel
 from nextpick_trainer.gru.windows import Batch, Windows, rating_scale
 from nextpick_trainer.log import Log
 
 VALIDATION_EVENTS = 6_000
 VALIDATION_RIVALS = 20_000
-# A step updates every row, so batches grow with the catalogue to keep an epoch linear.
-ROWS_PER_BATCH_EVENT = 40
 AVERAGING_EVERY = 4
 AVERAGING_EPOCHS = 2.0
-REFIT_SHARE = 0.7
+# Epochs of the refit, for each epoch of the fit and for the share of events that it adds.
+REFIT_EFFORT = 3.5
+# A smaller gain on validation is kept, but is not worth waiting for.
+LEAST_PROGRESS = 1.002
 
 
 class GruTrainer:
@@ -32,8 +33,7 @@ class GruTrainer:
         self.rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
         self.ratings = rating_scale(log)
-        dropout = default_dropout(log) if config.dropout is None else config.dropout
-        self.learner = NextItemModel(log, config, dropout).to(device)
+        self.learner = NextItemModel(log, config).to(device)
         # A running mean of the learner's weights: steadier, and better, than any one step's.
         self.model = copy.deepcopy(self.learner).eval().requires_grad_(False)
         self.optimizer = torch.optim.AdamW(
@@ -43,24 +43,25 @@ class GruTrainer:
             weight_decay=config.weight_decay,
             fused=True,
         )
-        self.batch_events = max(config.batch_events, log.row_count // ROWS_PER_BATCH_EVENT)
+        self.batch_events = config.sized_for(len(log), log.row_count).batch_events
         self.steps = 0
-        self.best_epoch = 0
+        self.best_epoch, self.held_out_share = 0, 0.0
 
     def fit(self, log: Log, held_out: np.ndarray, deadline: float) -> None:
         """Learn from the events not marked in `held_out`, until those stop gaining."""
         windows = Windows(log.select(~held_out), self.ratings)
         checks = self._validation_batches(Windows(log, self.ratings, held_out))
         rivals = np.sort(self.rng.permutation(log.row_count)[:VALIDATION_RIVALS])
-        best, kept = -math.inf, None
+        best, kept, stale, self.held_out_share = 0.0, None, 0, float(held_out.mean())
         progress = tqdm(range(1, self.config.epochs + 1), "GRU", unit="epoch", disable=None)
         for epoch in progress:
             self._epoch(windows, deadline)
             gain = self._gain(checks, torch.from_numpy(rivals).to(self.device)) if checks else epoch
             progress.set_postfix(validation=f"{gain:.4f}")
+            stale = 0 if gain > best * LEAST_PROGRESS else stale + 1
             if gain > best:
                 best, kept, self.best_epoch = gain, copy.deepcopy(self.model.state_dict()), epoch
-            if epoch - self.best_epoch >= self.config.patience or time.monotonic() > deadline:
+            if stale >= self.config.patience or time.monotonic() > deadline:
                 break
         progress.close()
         if kept is not None:
@@ -70,7 +71,7 @@ class GruTrainer:
     def refit(self, log: Log, deadline: float) -> None:
         """Bring the model up to date on the whole log."""
         windows = Windows(log, self.ratings)
-        epochs = max(2, round(self.best_epoch * REFIT_SHARE))
+        epochs = max(2, round(self.best_epoch * REFIT_EFFORT * self.held_out_share))
         for _ in tqdm(range(epochs), "GRU on all events", unit="epoch", disable=None):
             if time.monotonic() < deadline:
                 self._epoch(windows, deadline)
@@ -109,8 +110,10 @@ class GruTrainer:
             drawn = np.searchsorted(ladder, spots).clip(max=len(chances) - 1)
             rows, counts = np.unique(drawn, return_counts=True)
             weights = counts / (draws * chances[rows])
-        log_weights = torch.from_numpy(np.log(weights, dtype=np.float32))
-        return torch.from_numpy(rows).to(self.device), log_weights.to(self.device)
+        padding = 0, -len(rows) % SHAPE_STEP
+        log_weights = np.pad(np.log(weights, dtype=np.float32), padding, constant_values=LEFT_OUT)
+        sample = torch.from_numpy(np.pad(rows, padding, "edge"))
+        return sample.to(self.device), torch.from_numpy(log_weights).to(self.device)
 
     @torch.no_grad()
     def _average(self, share: float) -> None:
@@ -119,7 +122,7 @@ class GruTrainer:
 
     def _validation_batches(self, windows: Windows) -> list[Batch]:
         chosen, events = [], 0
-        for batch in windows.batches(self.config.batch_events, self.rng, self.device):
+        for batch in windows.batches(self.batch_events, self.rng, self.device):
             if wanted := int(batch.wanted.sum()):
                 chosen.append(batch)
                 events += wanted
@@ -139,9 +142,3 @@ class GruTrainer:
             own = (queries * items[batch.wanted]).sum(1, keepdim=True)
             gains.append(1 / torch.log2(scores.ge_(own).sum(1) + 2))
         return float(torch.cat(gains).mean())
-
-
-def default_dropout(log: Log) -> float:
-    """The fewer events there are for each item, the more the model must be held back."""
-    events_per_row = len(log) / max(len(np.unique(log.row)), 1)
-    return float(np.interp(math.log10(max(events_per_row, 1)), [1.2, 2.5], [0.5, 0.15]))
