@@ -1,10 +1,12 @@
 """The network: tied item vectors, with attributes, behavior, pause and rating as inputs."""
 
+import functools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nextpick.ranking.steps import LONGEST_WINDOW, PAUSES, POOL_DECAYS
+from nextpick.ranking.steps import PAUSES, POOL_DECAYS
 from nextpick_trainer.gru.config import GruConfig
 from nextpick_trainer.gru.recurrence import run_gru
 from nextpick_trainer.gru.windows import Batch
@@ -15,6 +17,15 @@ INITIAL_SPREAD = 0.02
 
 def _table(rows: int, width: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(rows, width) * INITIAL_SPREAD)
+
+
+@functools.lru_cache(maxsize=256)
+def _pooling(steps: int, device: torch.device) -> Tensor:
+    """[pools, steps, steps]: the weight of each earlier step in each decayed sum."""
+    places = torch.arange(steps)
+    decays = torch.from_numpy(POOL_DECAYS)[:, None, None]
+    weights = (decays ** (places[:, None] - places).clamp(min=0)).tril()
+    return (weights * weights.sum(2, keepdim=True).rsqrt()).to(device)
 
 
 class AttributeVectors(nn.Module):
@@ -42,8 +53,6 @@ class AttributeVectors(nn.Module):
 
 
 class NextItemModel(nn.Module):
-    pooling: Tensor
-
     def __init__(self, log: Log, config: GruConfig) -> None:
         super().__init__()
         width, hidden, self.dropout, _ = config.sized_for(len(log), log.row_count)
@@ -61,11 +70,6 @@ class NextItemModel(nn.Module):
         self.outer.weight.data *= 0.1
         # Paths around the cell, for the last item and for two decayed sums of the items.
         self.shortcuts = nn.Parameter(torch.tensor([[0.5], [0.1], [0.1]]).repeat(1, width))
-        places = torch.arange(LONGEST_WINDOW + 1)
-        decays = torch.from_numpy(POOL_DECAYS)[:, None, None]
-        weights = (decays ** (places[:, None] - places).clamp(min=0)).tril()
-        pooling = weights * weights.sum(2, keepdim=True).rsqrt()  # [pools, steps, steps]
-        self.register_buffer("pooling", pooling, persistent=False)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         """[rows] -> [rows, width]"""
@@ -83,10 +87,11 @@ class NextItemModel(nn.Module):
         inputs = items + context + batch.rating[..., None] * self.rating
         start = self.user_attributes(batch.visitor).tanh()
         states = self._drop(self._states(inputs, start), self.dropout)
-        last, steps = functional.pad(items, (0, 0, 1, 0)), states.shape[1]
+        last = functional.pad(items, (0, 0, 1, 0))
+        poolings = _pooling(last.shape[1], last.device)
         queries = self.head(states) + last * self.shortcuts[0]
-        for pooling, shortcut in zip(self.pooling, self.shortcuts[1:], strict=True):
-            queries = queries + pooling[:steps, :steps].expand(len(last), -1, -1) @ last * shortcut
+        for pooling, shortcut in zip(poolings, self.shortcuts[1:], strict=True):
+            queries = queries + pooling.expand(len(last), -1, -1) @ last * shortcut
         return queries + self.outer(self.inner(torch.cat([states, last], 2)).relu_())
 
     def _states(self, inputs: Tensor, start: Tensor) -> Tensor:
