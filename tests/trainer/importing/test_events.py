@@ -7,9 +7,11 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pydantic
 import pytest
+import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -19,7 +21,7 @@ from nextpick.db.visitors import erase_session, erase_user, merge_session
 from nextpick.db.writes import store_rules
 from nextpick.events import PostedEvent
 from nextpick.records import Rules
-from nextpick_trainer.importing.events import pace
+from nextpick_trainer.importing.events import pace, storing
 from tests.servers import environment
 from tests.trainer.importing.store import HEADER, LOG, MARCH_FIRST, as_csv
 
@@ -222,6 +224,27 @@ def test_an_interrupted_import_is_run_again(any_store, monkeypatch):
     assert 0 < len(any_store.events()) < len(log)
     any_store.load(as_csv(log))
     assert any_store.events() == log
+
+
+def test_a_large_log_keeps_the_indexes_whether_it_is_interrupted_or_not(store, monkeypatch):
+    def indexes():
+        return {index["name"] for index in sa.inspect(store.database.engine).get_indexes("events")}
+
+    def interrupt(*_):
+        assert len(indexes()) == 3  # to a reader, while the import is without them
+        raise KeyboardInterrupt
+
+    store.load(as_csv(LOG[:2]))
+    monkeypatch.setattr(storing, "LARGE_LOG", 1)
+    used = mock.Mock(wraps=storing.indexed_afterwards)
+    monkeypatch.setattr(storing, "indexed_afterwards", used)
+    store.close()
+    with mock.patch.object(storing, "meet_items", interrupt):
+        store.load(as_csv(LOG), succeeds=False)
+    assert store.events() == LOG[:2] and len(indexes()) == 3
+    store.close()
+    assert "4 stored, 2 already present" in store.load(as_csv(LOG))
+    assert store.events() == LOG and len(indexes()) == 3 and used.call_count == 2
 
 
 def test_commits_are_long_only_while_no_other_program_has_the_store_open(store):

@@ -1,7 +1,8 @@
 """The quickest way to insert many events into each database."""
 
+import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from nextpick.db import tables
 from nextpick.db.database import Write
 
 ROWS_A_STATEMENT = 500
 # Every chunk touches the visitors' index all over, so as much of it as possible stays in memory.
 SQLITE_CACHE_KIB = 250_000
+SQLITE_SORT_KIB = 50_000
 
 _MEET = """INSERT INTO items (item_id, listed, available, attributes, revision)
     SELECT value, false, true, '{{}}', 0 FROM {} WHERE true ON CONFLICT DO NOTHING"""
@@ -41,6 +44,18 @@ def insert_events(write: Write, events: pa.Table, first_id: int) -> None:
         pyarrow.csv.write_csv(events, text, pyarrow.csv.WriteOptions(include_header=False))
         with driver.cursor().copy(f"COPY events ({names}) FROM STDIN (FORMAT csv)") as copy:
             copy.write(text.getbuffer())
+
+
+@contextlib.contextmanager
+def indexed_afterwards(write: Write) -> Iterator[None]:
+    """Sorting once beats inserting all over an index. Readers never see the indexes missing."""
+    for index in tables.events.indexes:
+        index.drop(write.connection)
+    yield
+    # SQLite sorts in as much memory again as its cache may take.
+    write.connection.exec_driver_sql(f"PRAGMA cache_size = -{SQLITE_SORT_KIB}")
+    for index in tables.events.indexes:
+        index.create(write.connection)
 
 
 def meet_items(write: Write, item_ids: Sequence[str]) -> None:

@@ -18,18 +18,18 @@ class Pace:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._is_alone = database.is_sqlite and self._nobody_else()
+        self.is_alone = database.is_sqlite and self._nobody_else()
         self._released = 0.0
-        self.size = ALONE if self._is_alone else FIRST
+        self.size = ALONE if self.is_alone else FIRST
 
     def wait_for_turn(self) -> None:
-        if self._database.is_sqlite and not self._is_alone:
+        if self._database.is_sqlite and not self.is_alone:
             time.sleep(max(0, self._released + PAUSE_SECONDS - time.monotonic()))
 
     def committed(self, count: int, seconds: float) -> None:
         self._released = time.monotonic()
-        self._is_alone = self._is_alone and self._nobody_else()
-        if not self._is_alone:
+        self.is_alone = self.is_alone and self._nobody_else()
+        if not self.is_alone:
             self.size = int(min(max(count / seconds * LOCK_SECONDS, SMALLEST), LARGEST))
 
     def _nobody_else(self) -> bool:

@@ -10,19 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
+from tqdm import tqdm
 
-from nextpick.db.database import Database, Head, read_head
+from nextpick.db.database import Database, Head, Write, read_head
 from nextpick.records import DAY
 from nextpick_trainer.importing.account import ERASED, PRESENT, STORED, Account, progress
 from nextpick_trainer.importing.erasures import Erasures
 from nextpick_trainer.importing.events.checks import Checker
 from nextpick_trainer.importing.events.copies import Copies
-from nextpick_trainer.importing.events.inserts import insert_events, meet_items
+from nextpick_trainer.importing.events.inserts import indexed_afterwards, insert_events, meet_items
 from nextpick_trainer.importing.events.pace import Pace
 from nextpick_trainer.importing.events.texts import ORIGIN, LogTexts
 from nextpick_trainer.importing.options import Options
 from nextpick_trainer.importing.reading.sheets import Sheet
 
+LARGE_LOG = 200_000
 ITEMS_REMEMBERED = 250_000
 EXPIRED = "left out: older than the retention period"
 
@@ -53,18 +55,37 @@ class EventImport:
         with contextlib.closing(copies), progress("storing events", self._events.rows) as bar:
             self._reject_conflicts(copies.conflicts)
             self._account.outcomes[PRESENT] -= len(copies.conflicts)
+            is_large = self._events.rows > max(self._database.head().last_event, LARGE_LOG)
             pace = Pace(self._database)
+            if is_large and pace.is_alone and not self._options.dry_run:
+                self._store_at_once(copies, pace, bar)
+            else:
+                self._store_in_turns(copies, pace, bar)
+
+    def _store_at_once(self, copies: Copies, pace: Pace, bar: tqdm) -> None:
+        with self._database.write() as write, indexed_afterwards(write):
             for chunk in self._chunks(pace):
-                # Most of the comparing is done before the lock is taken.
-                with self._database.read() as connection:
-                    head = read_head(connection)
-                    copies.compare(connection, head.last_event, chunk["n"][0].as_py())
-                    has_news = copies.is_new[chunk["n"].to_numpy()].any()
-                    if not (must_write := has_news and not self._options.dry_run):
-                        self._select(chunk, copies, connection, head)
-                if must_write:
-                    self._write(chunk, copies, pace)
+                self._insert(write, chunk, copies)
                 bar.update(len(chunk))
+            bar.set_description("indexing events")
+
+    def _store_in_turns(self, copies: Copies, pace: Pace, bar: tqdm) -> None:
+        for chunk in self._chunks(pace):
+            # Most of the comparing is done before the lock is taken.
+            with self._database.read() as connection:
+                head = read_head(connection)
+                copies.compare(connection, head.last_event, chunk["n"][0].as_py())
+                has_news = copies.is_new[chunk["n"].to_numpy()].any()
+                if not (must_write := has_news and not self._options.dry_run):
+                    self._select(chunk, copies, connection, head)
+            if must_write:
+                pace.wait_for_turn()
+                with self._database.write() as write:
+                    locked = time.monotonic()
+                    count = self._insert(write, chunk, copies)
+                    seconds = time.monotonic() - locked
+                pace.committed(count, seconds)
+            bar.update(len(chunk))
 
     def _reject_conflicts(self, conflicts: np.ndarray) -> None:
         """A column of codes that passes for event ids would otherwise lose most rows unnoticed."""
@@ -85,22 +106,18 @@ class EventImport:
         if waiting:
             yield pa.Table.from_batches(waiting)
 
-    def _write(self, chunk: pa.Table, copies: Copies, pace: Pace) -> None:
-        pace.wait_for_turn()
-        with self._database.write() as write:
-            locked = time.monotonic()
-            copies.compare(write.connection, write.head.last_event, chunk["n"][0].as_py())
-            events = self._select(chunk, copies, write.connection, write.head)
-            if len(events):
-                newest = pc.max(events["timestamp"]).as_py()
-                insert_events(write, events, write.reserve_events(len(events), newest))
-                items = events["item_id"].unique()
-                unmet = items.filter(pc.invert(pc.is_in(items, self._met)))
-                meet_items(write, unmet.to_pylist())
-                self._met = pa.concat_arrays([self._met, unmet])[-ITEMS_REMEMBERED:]
-                copies.seen = write.head.last_event
-            seconds = time.monotonic() - locked
-        pace.committed(len(events), seconds)
+    def _insert(self, write: Write, chunk: pa.Table, copies: Copies) -> int:
+        copies.compare(write.connection, write.head.last_event, chunk["n"][0].as_py())
+        events = self._select(chunk, copies, write.connection, write.head)
+        if len(events):
+            newest = pc.max(events["timestamp"]).as_py()
+            insert_events(write, events, write.reserve_events(len(events), newest))
+            items = events["item_id"].unique()
+            unmet = items.filter(pc.invert(pc.is_in(items, self._met)))
+            meet_items(write, unmet.to_pylist())
+            self._met = pa.concat_arrays([self._met, unmet])[-ITEMS_REMEMBERED:]
+            copies.seen = write.head.last_event
+        return len(events)
 
     def _select(
         self, chunk: pa.Table, copies: Copies, connection: sa.Connection, head: Head
