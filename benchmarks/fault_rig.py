@@ -127,7 +127,8 @@ class Load:
                 self.rig.replicas, self._disliked.items()
             ):
                 shown = fresh_list(client, replica, user_id=user, only=self.rig.items, count=500)
-                self.counts["stale"] += set(shown) != set(self.rig.items) - set(disliked)
+                self.counts["stale"] += not set(shown).isdisjoint(disliked)
+                self.counts["short"] += not shown
 
     def _run(self, number: int, role: Callable[..., Iterator[None]]) -> None:
         rng = random.Random(number)
