@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from nextpick.db import tables
 
 SLOT_SECONDS = 16
-BUCKETS = 256  # a visitor's is the first byte of their key
+BUCKETS = 64  # a visitor's follows from the first byte of their key
 TAG = 8  # bytes of a visitor's key
 NO_VISITOR = bytes(TAG)
 MOST_LISTS = 256  # so that the tags fit into an entry of a PostgreSQL index
@@ -49,10 +49,12 @@ class Pack(NamedTuple):
     lists: bytes
 
     @classmethod
-    def of(cls, bucket: int, slot: int, visitors: bytes | bytearray, lines: bytes) -> "Pack":
+    def of(
+        cls, bucket: int, slot: int, tags: bytes | bytearray, lines: bytes | bytearray
+    ) -> "Pack":
         # A small window, and little memory to clear: most packs are a few kilobytes.
-        packer = zlib.compressobj(1, wbits=12, memLevel=5)
-        return cls(bucket, slot, bytes(visitors), packer.compress(lines) + packer.flush())
+        packer = zlib.compressobj(1, wbits=11, memLevel=4)
+        return cls(bucket, slot, bytes(tags), packer.compress(lines) + packer.flush())
 
     def entries(self) -> Iterator[tuple[bytes, bytes]]:
         """Each list's tag and line."""
@@ -119,7 +121,7 @@ def _packs_with(connection: sa.Connection, key: bytes) -> Iterator[tuple[int, Pa
     """Newest first."""
     position = sa.func.instr if connection.dialect.name == "sqlite" else sa.func.pg_catalog.position
     holding = sa.select(_packs.slot, _packs.id).where(
-        _packs.bucket == key[0], position(_packs.visitors, key[:TAG]) > 0
+        _packs.bucket == key[0] % BUCKETS, position(_packs.visitors, key[:TAG]) > 0
     )
     for _, pack_id in sorted(connection.execute(holding), reverse=True):
         row = connection.execute(tables.list_packs.select().where(_packs.id == pack_id)).one()

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from nextpick.db import tables
 from nextpick.db.database import Write
-from nextpick.db.packs import MOST_LISTS, NO_VISITOR, SLOT_SECONDS, TAG, Pack, read_line
+from nextpick.db.packs import BUCKETS, MOST_LISTS, NO_VISITOR, SLOT_SECONDS, TAG, Pack, read_line
 from nextpick.records import HOUR
 
 ROWS_AT_ONCE = 500
@@ -36,7 +36,7 @@ class Served:
         self.nbytes = 0
         self._oldest_revision = sys.maxsize
         self._open: dict[tuple[int, int], tuple[bytearray, bytearray]] = {}
-        self._full: list[tuple[tuple[int, int], tuple[bytearray, bytearray]]] = []
+        self._closed: list[tuple[tuple[int, int], tuple[bytearray, bytearray]]] = []
         self._packs: list[Pack] = []
         self._tallies: defaultdict[tuple[int, str, str], int] = defaultdict(int)
         # (key, salt) -> the revision, then the rest of the row
@@ -55,7 +55,7 @@ class Served:
     ) -> str:
         """Returns the list's id. `key` is its visitor's, if one may be recorded."""
         second, chance = int(time.time()), random.getrandbits(56)
-        bucket = key[0] if key else chance & 255
+        bucket = (key[0] if key else chance) % BUCKETS
         list_id = (second << 64 | bucket << 56 | chance).to_bytes(12).hex()
         line = orjson.dumps(  # as `ServedList`
             (list_id, revision, placement, scenario, strategy, model_version, experiment, item_ids),
@@ -68,7 +68,7 @@ class Served:
         tags += key[:TAG] if key else NO_VISITOR
         lines += line
         if len(tags) == MOST_LISTS * TAG:
-            self._full.append((place, self._open.pop(place)))
+            self._closed.append((place, self._open.pop(place)))
         if revision < self._oldest_revision:
             self._oldest_revision = revision
         self._tallies[second - second % HOUR, placement or "", strategy] += 1
@@ -91,11 +91,14 @@ class Served:
             self._exposures[key, salt] = (revision, variant, int(time.time()), *ids)
             self.nbytes += EXPOSURE_BYTES
 
-    def seal(self) -> None:
-        """Compress the lists: slow, so not within a transaction. Add no more afterwards."""
-        for place, (tags, lines) in [*self._full, *self._open.items()]:
-            self._packs.append(Pack.of(*place, tags, bytes(lines)))
-        self._full, self._open = [], {}
+    def compress(self, most_packs: int | None = None) -> bool:
+        """Do this before `store`, outside its transaction. Returns whether some are left."""
+        self._closed += self._open.items()
+        self._open.clear()
+        some = self._closed[:most_packs]
+        del self._closed[:most_packs]
+        self._packs += [Pack.of(*place, tags, lines) for place, (tags, lines) in some]
+        return bool(self._closed)
 
     def store(self, write: Write) -> None:
         """Leaves out whatever was served to a visitor before their erasure, by any worker."""
@@ -107,7 +110,7 @@ class Served:
         def is_erased(tag: bytes, line: bytes) -> bool:
             return tag in erased and read_line(line).revision < erased[tag]
 
-        buckets = {tag[0] for tag in erased}
+        buckets = {tag[0] % BUCKETS for tag in erased}
         packs = [p.without(is_erased) if p.bucket in buckets else p for p in self._packs]
         into = f"list_packs ({', '.join(Pack._fields)})"
         _insert(write, into, [pack for pack in packs if pack.visitors])

@@ -164,5 +164,5 @@ def test_memory_does_not_grow_with_the_number_of_users(embedded, tmp_path, monke
 
     embedded.post("/items", items=[{"item_id": f"i{n}"} for n in range(10)])
     peak_with(1)
-    few, many = peak_with(600), peak_with(4_000)
-    assert many < few + 50 * (4_000 - 600)  # less than just their ids would take
+    few, many = peak_with(600), peak_with(10_000)
+    assert many < few + 50 * (10_000 - 600)  # less than just their ids would take

@@ -73,7 +73,7 @@ class Lists:
 
     def record(self) -> None:
         served, self._served = self._served, Served()
-        served.seal()
+        served.compress()
         with self._database.write() as write:
             served.store(write)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import gc
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from nextpick_service.requests import RecommendRequest
 
 PLACEMENT = "export"
 NOT_FOR_MANY = ("user_id", "session_id", "cursor", "explain")
+# A page's histories are many small objects that are soon freed; searching them for cycles is waste.
+OBJECTS_BEFORE_COLLECTION = 200_000
 
 
 @dataclasses.dataclass
@@ -38,6 +41,8 @@ def export_lists(settings: Settings, out: Path, request_json: str, users: Path |
         raise UserError("--out and --users name the same file")
     try:
         with contextlib.ExitStack() as stack:
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(OBJECTS_BEFORE_COLLECTION)
             write = stack.enter_context(writing(out, fields))
             named = stack.enter_context(users_in(users)) if users else None
             database = stack.enter_context(contextlib.closing(Database(settings)))

@@ -13,6 +13,7 @@ from nextpick_service.insight.splits import Arm
 from nextpick_service.writer import Writer
 
 EVERY_SECONDS = 5
+PACKS_AT_ONCE = 2  # between two batches of requests
 MOST_BYTES = 16 * 2**20  # of lists being gathered, and again of those that wait for the database
 
 
@@ -64,7 +65,9 @@ class Recorder:
             while self._waiting:
                 batch = self._waiting.popleft()
                 try:
-                    await asyncio.to_thread(batch.seal)
+                    # In a thread, handing the GIL to and fro would cost more than the work.
+                    while batch.compress(PACKS_AT_ONCE):
+                        await asyncio.sleep(0)
                     await self._writer.run(batch.store)
                 except Exception:
                     self._waiting.appendleft(batch)

@@ -27,7 +27,7 @@ async function show() {
 }
 
 function signIn() {
-  const key = h("input", { type: "password", required: true, autofocus: true });
+  const key = h("input", { type: "password", autocomplete: "off", required: true, autofocus: true });
   const submit = async () => {
     keepKey(key.value.trim());
     try {

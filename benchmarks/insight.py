@@ -1,0 +1,190 @@
+"""What recording lists costs, and how the export compares with HTTP. Needs wrk and Linux.
+
+python -m benchmarks.insight recording --home HOME
+python -m benchmarks.insight export --home HOME
+
+HOME is a trained, embedded home, and is copied. Figures are CPU time, so that other work on the
+machine disturbs them little.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+import psutil
+
+from nextpick.client import Client
+from nextpick.db.database import Database
+from nextpick.keys import admin_key
+from nextpick.settings import Settings
+from nextpick_service.export.users import every_user
+from nextpick_service.insight.recorder import EVERY_SECONDS
+from tests.servers import Web, environment
+
+ACTIVE_USERS = 2_000
+NEXTPICK = [sys.executable, "-m", "nextpick"]
+# The service as it would be without a record: an id by chance, and no visitor's key.
+WITHOUT_RECORD = """
+import random
+from nextpick.cli import main
+from nextpick_service.routes import lists
+lists.visitor_key = lambda *_: None
+lists.record = lambda *_: f"{random.getrandbits(96):024x}"
+main()
+"""
+LOAD = """
+local bodies, sent, answered, wanted = {}, 0, 0
+function init(args)
+  for line in io.lines(args[1]) do bodies[#bodies + 1] = line end
+  wanted = tonumber(args[2])
+end
+function request()
+  sent = sent + 1
+  return wrk.format("POST", "/recommend", nil, bodies[sent % #bodies + 1])
+end
+function response(status)
+  answered = answered + 1
+  if status ~= 200 then os.exit(1) end
+  if answered == wanted then print(answered) os.exit(0) end
+end
+function done(summary) print(summary.requests) end
+"""
+HOME = click.option("--home", required=True, type=click.Path(exists=True, path_type=Path))
+
+
+@click.group()
+def main() -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@main.command()
+@HOME
+@click.option("--rounds", default=5, show_default=True)
+def recording(home: Path, rounds: int) -> None:
+    """Two workers, with and without the record, share one core under load at the same time."""
+    programs = {"with": NEXTPICK, "without": [sys.executable, "-c", WITHOUT_RECORD]}
+    with contextlib.ExitStack() as stack:
+        homes = {name: stack.enter_context(_copy(home)) for name in programs}
+        servers = {
+            name: stack.enter_context(_server(homes[name], programs[name])) for name in homes
+        }
+        users = _users(homes["with"])[:ACTIVE_USERS]
+        for name, server in servers.items():
+            _finish(_load(server, homes[name], users, lists=2 * len(users)))
+        turns = []
+        for _ in range(rounds):
+            before = {name: _cpu(server) for name, server in servers.items()}
+            loads = {n: _load(servers[n], homes[n], users, 2 * EVERY_SECONDS) for n in servers}
+            lists = {name: _finish(load) for name, load in loads.items()}
+            turns.append({n: (_cpu(servers[n]) - before[n]) / lists[n] * 1e6 for n in servers})
+            click.echo(", ".join(f"{n}: {lists[n]:,} at {turns[-1][n]:.1f} us" for n in servers))
+        with Client(servers["with"].url, admin_key(homes["with"])) as client:
+            recorded = client.request("GET", "/report")["placements"][0]["lists"]
+        grown = _stored_bytes(homes["with"]) - _stored_bytes(homes["without"])
+    kept = statistics.median(turn["without"] / turn["with"] for turn in turns)
+    click.echo(f"{kept:.1%} of the throughput is kept; {grown / recorded:.0f} bytes a list on disk")
+
+
+@main.command()
+@HOME
+@click.option("--most-users", default=1_000_000, show_default=True)
+def export(home: Path, most_users: int) -> None:
+    """One list for each user, none of them cached: by export, by wrk and by the client."""
+    with _copy(home) as settings:
+        users = _users(settings)[:most_users]
+        runs = {n: _export(settings, users[:n]) for n in (1, len(users) // 4, len(users))}
+        for count, (seconds, peak) in runs.items():
+            click.echo(f"export of {count:,} users: {seconds:.1f} s, peak memory {peak:.0f} MB")
+        costs = {"export, less its start": (runs[len(users)][0] - runs[1][0]) / (len(users) - 1)}
+        some, rest = users[: len(users) // 8], users[len(users) // 8 :]
+        with _server(settings, NEXTPICK) as server:
+            before = _cpu(server) + _children_cpu()
+            _finish(_load(server, settings, rest, lists=len(rest)))
+            costs["HTTP from wrk"] = (_cpu(server) + _children_cpu() - before) / len(rest)
+            with Client(server.url, admin_key(settings)) as client:
+                before = _cpu(server) + time.process_time()
+                for user_id in some:
+                    client.recommend(user_id=user_id)
+                spent = _cpu(server) + time.process_time() - before
+                costs["HTTP from nextpick.client"] = spent / len(some)
+    for name, seconds in costs.items():
+        ratio = seconds / costs["export, less its start"]
+        click.echo(f"{name}: {1 / seconds:,.0f} lists a second of CPU (export is {ratio:.2f}x)")
+
+
+@contextlib.contextmanager
+def _copy(home: Path) -> Iterator[Settings]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Settings(shutil.copytree(home, Path(folder) / "home"))
+
+
+def _users(settings: Settings) -> list[str]:
+    with contextlib.closing(Database(settings)) as database:
+        return [user_id for page in every_user(database) for user_id in page]
+
+
+def _server(settings: Settings, program: Sequence[str]) -> Web:
+    core = str(min(os.sched_getaffinity(0)))
+    command = ["taskset", "-c", core, *program, "serve", "--port", "{port}"]
+    return Web(command, "/health/ready", environment(settings))
+
+
+def _load(
+    server: Web, settings: Settings, users: list[str], seconds: int = 3_600, lists: int = 0
+) -> subprocess.Popen:
+    """It ends after `seconds`, or after this many `lists`."""
+    script, bodies = server.folder / "load.lua", server.folder / "bodies"
+    script.write_text(LOAD)
+    bodies.write_text("".join(json.dumps({"user_id": user_id}) + "\n" for user_id in users))
+    command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), "wrk", "-t1", "-c16"]
+    command += [f"-d{seconds}s", "--timeout", "30s", "-H", f"X-API-Key: {admin_key(settings)}"]
+    command += ["-s", str(script), server.url, "--", str(bodies), str(lists)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def _finish(load: subprocess.Popen) -> int:
+    """The number of lists."""
+    output, _ = load.communicate()
+    if load.returncode:
+        raise click.ClickException("a request failed")
+    return int(output.split()[-1])
+
+
+def _export(settings: Settings, users: list[str]) -> tuple[float, float]:
+    """CPU seconds, and peak megabytes."""
+    named = settings.home / "users.jsonl"
+    named.write_text("".join(json.dumps({"user_id": user_id}) + "\n" for user_id in users))
+    command = [*NEXTPICK, "export", "--users", str(named), "--out", str(settings.home / "out.csv")]
+    process = subprocess.Popen(command, env=environment(settings), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise click.ClickException("the export failed")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def _cpu(server: Web) -> float:
+    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+
+
+def _children_cpu() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def _stored_bytes(settings: Settings) -> int:
+    with contextlib.closing(Database(settings)) as database, database.read() as connection:
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return connection.exec_driver_sql(size).scalar_one()
+
+
+if __name__ == "__main__":
+    main()
