@@ -18,7 +18,7 @@ from nextpick.ranking.visitor import Visitor
 from nextpick.settings import Settings
 
 PATIENCE = 1.0  # seconds that requests wait for the present state, before they take the last known
-PATIENCE_WHEN_DOWN = 0.05
+MOMENT = 0.05  # and for a database that was down at the last try
 REBUILD_POLL = 0.02
 REBUILD_RETRY = 1.0
 EVENTS_BEFORE_SWAP = 500_000
@@ -99,9 +99,11 @@ class Follower:
             with contextlib.suppress(feed.SlowRead):
                 return self._take(live, self.source.fetch(*trip, may_scan=False))
         reading = asyncio.wrap_future(self._thread.submit(self.source.fetch, *trip))
-        await asyncio.wait([reading], timeout=PATIENCE if self.database_up else PATIENCE_WHEN_DOWN)
-        if reading.done():
-            return self._take(live, reading.result())
+        # Waiting in moments, a pause of this process is not taken for the database's silence.
+        for _ in range(round(PATIENCE / MOMENT) if self.database_up else 1):
+            await asyncio.wait([reading], timeout=MOMENT)
+            if reading.done():
+                return self._take(live, reading.result())
         self._late = live, reading
         return self._silence()
 

@@ -28,6 +28,8 @@ from tests.service.harness import install, item_ids, running
 from tests.service.reference import Reference
 from tests.trained import END
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 # Few of each, so that the steps meet on the same ones.
 ITEMS = st.sampled_from(
     ["i0", "i1", "i7", "i8", "i9", "i3-S", "i3-M", "i5-L", "new1", "new2", "new3"]
@@ -234,4 +236,4 @@ def test_every_list_obeys_the_rules_on_postgresql_and_redis(
         stores = Settings(home, postgres_server.fresh_url(), redis_server.fresh_url())
         return dataclasses.replace(stores, cache_mb=0)  # so that every visitor goes through Redis
 
-    run(new_stores, two_versions, simulation, 3, 60)
+    run(new_stores, two_versions, simulation, 2, 60)

@@ -60,7 +60,7 @@ def test_without_the_database_lists_are_degraded_and_writes_refused_until_it_is_
         assert service.http.get("/items/lost").status_code == 404
 
 
-def test_whatever_happens_to_redis_lists_are_right(settings, monkeypatch):
+def test_whatever_happens_to_redis_lists_are_right(settings, patient, monkeypatch):
     monkeypatch.setattr(shared, "REST", 0.1)
     with Redis() as redis:
         # With no cache in the process, every visitor is looked for in Redis.
