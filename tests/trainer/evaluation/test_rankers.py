@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import shutil
 from collections import defaultdict
 
 import numpy as np
@@ -80,9 +79,9 @@ class Scene:
 
 
 @pytest.fixture(scope="module")
-def scene(trained_home, tmp_path_factory):
-    home = shutil.copytree(trained_home, tmp_path_factory.mktemp("scene") / "home")
-    with contextlib.closing(Database(Settings(home))) as database:
+def scene(simulation, tmp_path_factory):
+    with contextlib.closing(Database(Settings(tmp_path_factory.mktemp("scene")))) as database:
+        simulation.store(database)
         return Scene(read_snapshot(database))
 
 
