@@ -16,8 +16,8 @@ class InvalidQuery(UserError):
 
 
 class Rerank(NamedTuple):
-    strength: float = 0.1
-    alpha: float = 0.5
+    strength: float = 0.2
+    alpha: float = 0.1
     decay: float = 0.05
     novelty: float = 0.0
 

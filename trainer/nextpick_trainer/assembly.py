@@ -89,4 +89,6 @@ def _taste(dataset: Dataset, log: Log, mbccl: Embeddings) -> Taste:
     keys = np.array(list(map(taste_key, dataset.visitor_ids[active], last_events)), np.int64)
     order = keys.argsort()
     weights = mbccl.behavior_weights.astype(np.float32)
-    return Taste(mbccl.items, mbccl.users[active[order]], keys[order], weights / weights.max())
+    # A row with no events is to the blend what an item posted later will be.
+    items = mbccl.items * (np.bincount(log.row, minlength=log.row_count) > 0)[:, None]
+    return Taste(items, mbccl.users[active[order]], keys[order], weights / weights.max())

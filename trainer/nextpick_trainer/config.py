@@ -30,7 +30,7 @@ class TrainingConfig:
         return cls(
             gru=GruConfig(width=32, hidden=32, epochs=5, learning_rate=0.01),
             mbccl=dataclasses.replace(MbcclConfig(), dimensions=32, epochs=2),
-            blend=BlendConfig(lists=4_000, epochs=10),
+            blend=BlendConfig(lists=4_000, epochs=4),
         )
 
 

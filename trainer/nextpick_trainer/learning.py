@@ -24,7 +24,8 @@ from nextpick_trainer.replay import Replay
 FEWEST_EVENTS = 20
 HELD_OUT_TARGETS = 40_000
 HELD_OUT_SHARE = 0.02, 0.2
-CHECK_SHARE = 0.12
+# Of the visitors with held-out events, so many are kept from the blend, for the release gate.
+CHECK_SHARE, CHECK_VISITORS = 0.12, 1_000
 # Each stage's part of a time limit. What one leaves unused goes to those after it.
 STAGES = {"gru": 36, "mbccl": 14, "lists": 14, "blend": 8, "again": 2, "regru": 18, "rembccl": 6}
 
@@ -79,7 +80,9 @@ def learn(
     if config.gru.cell != "gru":
         raise UserError("only a GRU can be served; gru.cell = 'lstm' is for `nextpick reproduce`")
     held_out, budget = hold_out(log), Budget(deadline)
-    checks = np.random.default_rng(seed).random(log.visitor_count) < CHECK_SHARE
+    tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
+    share = min(CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
+    checks = np.random.default_rng(seed).random(log.visitor_count) < share
 
     gru = GruTrainer(log, config.gru, choose_device(device), seed)
     gru.fit(log, held_out, budget.until("gru"))

@@ -17,8 +17,8 @@ from nextpick_trainer.blend.network import Folds
 
 FEWEST_LISTS = 100
 # With fewer lists than this, one fold is too noisy a judge and too much to lose: all take turns.
-PLENTY = 6_000
-FOLDS = 6
+PLENTY = 15_000
+FOLDS = 5
 BATCH = 128
 # An epoch of a small log is too short to tell whether learning has stopped.
 ROUND_LISTS = 3_000

@@ -13,6 +13,8 @@ from nextpick_trainer.gru.windows import Batch
 from nextpick_trainer.log import Log, Tokens
 
 INITIAL_SPREAD = 0.02
+# How often an item is shown without its id, so that attributes alone can stand for a new one.
+AS_NEW = 0.03
 
 
 def _table(rows: int, width: int) -> nn.Parameter:
@@ -53,11 +55,14 @@ class AttributeVectors(nn.Module):
 
 
 class NextItemModel(nn.Module):
+    known: Tensor  # [rows]: has events; the others are their attributes alone, as a posted item is
+
     def __init__(self, log: Log, config: GruConfig) -> None:
         super().__init__()
         width, hidden, self.dropout, _ = config.sized_for(len(log), log.row_count)
         self.item_dropout = config.item_dropout
         self.ids = _table(log.row_count, width)
+        self.register_buffer("known", torch.zeros(log.row_count, dtype=torch.bool))
         self.item_attributes = AttributeVectors(log.row_tokens, width)
         self.user_attributes = AttributeVectors(log.visitor_tokens, hidden)
         self.behaviors = _table(len(log.behaviors), width)
@@ -73,7 +78,10 @@ class NextItemModel(nn.Module):
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         """[rows] -> [rows, width]"""
-        vectors = self.ids.index_select(0, rows) + self.item_attributes(rows)
+        known = self.known[rows, None]
+        if self.training and len(self.item_attributes.table):
+            known = known & (torch.rand(known.shape, device=rows.device) >= AS_NEW)
+        vectors = self.ids.index_select(0, rows) * known + self.item_attributes(rows)
         return self._drop(vectors, self.item_dropout)
 
     def forward(self, batch: Batch, items: Tensor) -> Tensor:

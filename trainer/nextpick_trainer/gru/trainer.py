@@ -50,8 +50,11 @@ class GruTrainer:
     def fit(self, log: Log, held_out: np.ndarray, deadline: float) -> None:
         """Learn from the events not marked in `held_out`, until those stop gaining."""
         windows = Windows(log.select(~held_out), self.ratings)
-        checks = self._validation_batches(Windows(log, self.ratings, held_out))
-        rivals = np.sort(self.rng.permutation(log.row_count)[:VALIDATION_RIVALS])
+        learned = np.unique(windows.log.row)
+        checks = self._validation_batches(
+            Windows(log, self.ratings, held_out & np.isin(log.row, learned))
+        )
+        rivals = np.sort(self.rng.permutation(learned)[:VALIDATION_RIVALS])
         best, kept, stale, self.held_out_share = 0.0, None, 0, float(held_out.mean())
         progress = tqdm(range(1, self.config.epochs + 1), "GRU", unit="epoch", disable=None)
         for epoch in progress:
@@ -78,7 +81,9 @@ class GruTrainer:
 
     def _epoch(self, windows: Windows, deadline: float) -> None:
         log, precision = windows.log, training_precision(self.device)
-        odds = np.sqrt(np.bincount(log.row, minlength=log.row_count) + 0.5)
+        odds = np.sqrt(np.bincount(log.row, minlength=log.row_count))
+        for model in self.learner, self.model:
+            model.known.copy_(torch.from_numpy(odds > 0))
         chances = odds / odds.sum()
         ladder = np.cumsum(chances)
         horizon = AVERAGING_EPOCHS * len(log) / self.batch_events
@@ -102,12 +107,13 @@ class GruTrainer:
 
     def _negatives(self, chances: np.ndarray, ladder: np.ndarray) -> tuple[Tensor, Tensor]:
         draws = self.config.negatives
-        if len(chances) <= 2 * draws:
-            rows, weights = np.arange(len(chances)), np.ones(len(chances))
+        if np.count_nonzero(chances) <= 2 * draws:
+            rows = np.flatnonzero(chances)
+            weights = np.ones(len(rows))
         else:
             # Evenly spaced draws cover the catalogue with less noise than independent ones.
             spots = (np.arange(draws) + self.rng.random(draws)) / draws
-            drawn = np.searchsorted(ladder, spots).clip(max=len(chances) - 1)
+            drawn = np.searchsorted(ladder, spots * ladder[-1], "right").clip(max=len(chances) - 1)
             rows, counts = np.unique(drawn, return_counts=True)
             weights = counts / (draws * chances[rows])
         padding = 0, -len(rows) % SHAPE_STEP
