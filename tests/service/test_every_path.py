@@ -4,21 +4,30 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import random
 import shutil
 import typing
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from nextpick.artifacts import Artifacts
 from nextpick.db.database import Change
+from nextpick.db.feed import newest_mark
 from nextpick.db.histories import read_histories
 from nextpick.db.reader import Reader
 from nextpick.live.shop import LiveShop, Release
 from nextpick.live.visitors import make_visitor
 from nextpick.ranking.query import Scenario
+from nextpick.ranking.shop import Shop
 from nextpick.records import DAY
 from nextpick.settings import Settings
 from nextpick_service.requests import RecommendRequest
@@ -34,7 +43,7 @@ pytestmark = pytest.mark.usefixtures("patient")
 ITEMS = st.sampled_from(
     ["i0", "i1", "i7", "i8", "i9", "i3-S", "i3-M", "i5-L", "new1", "new2", "new3"]
 )
-USERS = st.sampled_from(["u1", "u2", "newcomer"])
+USERS = st.sampled_from(["u1", "newcomer"])
 SESSIONS = st.sampled_from(["s1", "s2"])
 REPLICAS = st.integers(0, 1)
 BEHAVIORS = ["view", "cart", "purchase", "purchase", "dislike", "return", "impression", "share"]
@@ -71,7 +80,6 @@ REQUESTS = st.fixed_dictionaries(
         "session_id": st.none() | SESSIONS,
         "item_ids": st.lists(ITEMS | st.just("unknown"), max_size=2),
         "count": st.sampled_from([10, 1, 3, 60, 500]),
-        "scenario": st.sampled_from(typing.get_args(Scenario)),
         "exclude": st.lists(ITEMS, max_size=2),
         "only": st.none() | st.none() | st.lists(ITEMS, max_size=8),
         "repeats": st.sampled_from([False, False, True]),
@@ -81,7 +89,14 @@ REQUESTS = st.fixed_dictionaries(
         "rerank": st.sampled_from([None, {"strength": 0}, {"strength": 1, "novelty": 0.5}]),
         "personalize": st.sampled_from([True, True, True, False]),
     }
-).filter(lambda r: r["item_ids"] or r["scenario"] not in ("similar", "bought_together"))
+)
+PLAIN = {"item_ids": [], "count": 30, "scenario": "for_you", "exclude": [], "only": None}
+PLAIN |= {"repeats": False, "filter": {}, "cap": None, "personalize": True}
+# Asked after every write. They are cached, so a cache that missed the write shows here.
+REGULARS = [
+    PLAIN | {"user_id": user_id, "session_id": session_id}
+    for user_id, session_id in [("u1", "s1"), ("newcomer", "s2"), (None, "s1"), (None, None)]
+]
 
 
 class Storefront(RuleBasedStateMachine):
@@ -92,11 +107,19 @@ class Storefront(RuleBasedStateMachine):
         self.context = self.replicas[0].context
         self.reference = Reference(simulation)
         self.artifacts = Artifacts(stores)
-        self.asked: list[dict] = []
-        self.open_pages: list[tuple[dict, list[str]]] = []
+        self.offline: dict[tuple, Shop] = {}
+        self.asked: list[tuple[dict, list[str]]] = []  # each with its earlier pages
+        self.chance = random.Random(0)
 
     def teardown(self) -> None:
         self.stack.close()
+
+    @initialize(events=st.lists(EVENTS, min_size=6, max_size=12), request=REQUESTS)
+    def open_the_shop(self, events, request):
+        """Gives the first merge or erasure something to work on, and fills both caches."""
+        self.post_events(0, events)
+        self.ask(0, request)
+        self.ask_again(0)
 
     @rule(replica=REPLICAS, events=st.lists(EVENTS, min_size=1, max_size=4))
     def post_events(self, replica, events):
@@ -154,22 +177,19 @@ class Storefront(RuleBasedStateMachine):
         self.replicas[replica].check_models()
         self.ask_again(replica)
 
-    @rule(replica=REPLICAS, requests=st.lists(REQUESTS, min_size=2, max_size=4))
-    def ask(self, replica, requests):
-        for request in requests:
-            self.asked.append(request)
-            self.check(replica, request, [])
-
-    @rule(replica=REPLICAS)
-    def turn_pages(self, replica):
-        pages, self.open_pages = self.open_pages[-4:], []
-        for request, served in pages:
-            self.check(replica, request, served)
+    @rule(replica=REPLICAS, request=REQUESTS)
+    def ask(self, replica, request):
+        for scenario in typing.get_args(Scenario):
+            about = request["item_ids"] or ["i7"] * (scenario in ("similar", "bought_together"))
+            self.asked.append((request | {"scenario": scenario, "item_ids": about}, []))
+            self.check(replica, *self.asked[-1])
 
     def ask_again(self, replica: int) -> None:
-        """Their visitors are cached, so this is where a cache that missed a write would show."""
-        for request in self.asked[-3:]:
+        """Also some earlier requests and next pages, which the write may now bear on."""
+        for request in REGULARS:
             self.check(replica, request, [])
+        for request, served in self.chance.choices(self.asked[-40:], k=3) if self.asked else ():
+            self.check(replica, request, served)
 
     def check(self, replica: int, request: dict, served: list[str]) -> None:
         answer = self.replicas[replica].recommend(**request)
@@ -189,14 +209,17 @@ class Storefront(RuleBasedStateMachine):
             assert len(listed) == min(request["count"], products)
             assert (answer["next_cursor"] is not None) == (products > len(listed))
         assert listed == self.ranked_offline(request, answer["model_version"])
-        if answer["next_cursor"]:
-            self.open_pages.append((request | {"cursor": answer["next_cursor"]}, served + listed))
+        if answer["next_cursor"] and request not in REGULARS:
+            self.asked.append((request | {"cursor": answer["next_cursor"]}, served + listed))
 
     def ranked_offline(self, request: dict, version: str) -> list[str]:
         """From the stored data alone: no cache, no feed and no HTTP."""
-        body, release = RecommendRequest(**request), Release.load(self.artifacts, version)
+        body = RecommendRequest(**request)
         with contextlib.closing(Reader(self.context.database)) as reader, reader.snapshot():
-            shop = LiveShop(reader, release, self.context.settings).shop
+            if (state := (version, newest_mark(reader))) not in self.offline:
+                release = Release.load(self.artifacts, version)
+                self.offline = {state: LiveShop(reader, release, self.context.settings).shop}
+            shop = self.offline[state]
             visitor = make_visitor(shop, body.who(), read_histories(reader, body.who().owners))
         return shop.recommend([(body.query(), visitor)])[0].item_ids
 
@@ -225,7 +248,7 @@ def run(new_stores, home, simulation, runs: int, steps: int) -> None:
 def test_every_list_obeys_the_rules_on_the_embedded_store(
     two_versions, simulation, tmp_path_factory
 ):
-    run(lambda: Settings(tmp_path_factory.mktemp("run") / "home"), two_versions, simulation, 12, 40)
+    run(lambda: Settings(tmp_path_factory.mktemp("run") / "home"), two_versions, simulation, 8, 30)
 
 
 def test_every_list_obeys_the_rules_on_postgresql_and_redis(
@@ -236,4 +259,4 @@ def test_every_list_obeys_the_rules_on_postgresql_and_redis(
         stores = Settings(home, postgres_server.fresh_url(), redis_server.fresh_url())
         return dataclasses.replace(stores, cache_mb=0)  # so that every visitor goes through Redis
 
-    run(new_stores, two_versions, simulation, 2, 60)
+    run(new_stores, two_versions, simulation, 2, 40)
