@@ -155,6 +155,7 @@ def test_memory_does_not_grow_with_the_number_of_users(embedded, tmp_path, monke
 
     def peak_with(count: int) -> int:
         embedded.post("/users", users=[{"user_id": f"u{n}"} for n in range(count)])
+        embedded.listed()  # the service is in this process, and takes in those users now
         tracemalloc.start()
         try:
             assert f"{count:,} users" in run(embedded, "--out", tmp_path / "lists.csv").output

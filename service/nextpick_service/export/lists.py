@@ -64,7 +64,7 @@ class Lists:
             arm = self._splits.arm_for(self._request, key)
             arms[arm.number if arm else None] = arm
             groups[arm.number if arm else None].append((user_id, who, key))
-        made = {}
+        made: dict[str, Exported] = {}
         for number, users in groups.items():
             made |= {each.user_id: each for each in await self._rank(arms[number], users)}
         if self._served.nbytes > RECORDED_AT_ONCE:

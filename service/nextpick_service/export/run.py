@@ -75,6 +75,7 @@ async def _export(
             summary.users += len(user_ids)
             summary.rows += len(columns[0])
             progress.update(len(user_ids))
+            await asyncio.sleep(0)  # asyncio delivers Ctrl-C only at a pause
     lists.record()
     return summary
 

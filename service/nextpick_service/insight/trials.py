@@ -1,6 +1,8 @@
 """Following the running experiments, and serving the model versions that they name."""
 
 import asyncio
+import contextlib
+import gc
 import logging
 import math
 import time
@@ -45,9 +47,8 @@ class Trials:
             wanted = {version for split in splits for version in split.versions}
             self._activate(splits)
             for version in self._recommenders.keys() - wanted:
-                recommender = self._recommenders.pop(version)
-                await recommender.view()  # the requests that it has taken come first
-                recommender.follower.close()
+                await self._unload(version)
+                gc.collect()  # full collections are otherwise rare, and a shop may hold cycles
             if missing := wanted - self._recommenders.keys():
                 for version in missing:
                     await self._load(version)
@@ -78,6 +79,11 @@ class Trials:
         except InvalidQuery as error:
             return str(error)
         return None
+
+    async def _unload(self, version: str) -> None:
+        recommender = self._recommenders.pop(version)
+        with contextlib.closing(recommender.follower):
+            await recommender.view()  # the requests that it has taken come first
 
     async def _load(self, version: str) -> None:
         if time.monotonic() < self._refused.get(version, (-math.inf, ""))[0] + RETRY_REFUSED:
