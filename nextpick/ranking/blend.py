@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.ranking.compiled import kernel
-from nextpick.ranking.feature_names import FEATURE_COUNT, FEATURES
+from nextpick.ranking.features.layout import FEATURE_COUNT, FEATURES
 
 UNBOUNDED = 1e9
 

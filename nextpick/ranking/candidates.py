@@ -1,7 +1,7 @@
 """Collecting the products worth scoring, from every source, under one mask."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -11,6 +11,7 @@ from nextpick.ranking.shelf import FREE, Shelf
 from nextpick.ranking.steps import ITEM
 from nextpick.ranking.trends import EVER, FORTNIGHT
 
+lowest_bit: Any = trailing_zeros
 BANNED = -2
 HISTORY_REACH = 400
 NEIGHBOUR_REACH = 12
@@ -46,7 +47,7 @@ PRODUCT, VARIANT, SOURCES = range(3)
 
 
 @kernel
-def is_set(bits: np.ndarray, item: int) -> bool:
+def is_set(bits: np.ndarray, item: int | np.int32) -> bool:
     return (bits[item >> 6] >> np.uint64(item & 63)) & np.uint64(1) != 0
 
 
@@ -150,7 +151,7 @@ def open_products(shelf: Shelf, allowed: np.ndarray, size: int, banned: np.ndarr
     for at in range(len(allowed)):
         word = allowed[at]
         while word:
-            product = leader[64 * at + np.int64(trailing_zeros(word))]
+            product = leader[64 * at + np.int64(lowest_bit(word))]
             word &= word - np.uint64(1)
             if marks[product] == FREE:
                 products[count], marks[product] = product, BANNED

@@ -98,7 +98,7 @@ class Catalog:
             if (before := self._group_of.get(item)) != entry.group_id:
                 self._move(item, before, entry.group_id)
                 regrouped |= {before, entry.group_id}
-        for group in regrouped & self._groups.keys():
+        for group in self._groups.keys() & regrouped:
             self._link(self._groups[group])
         if epoch != self.epoch:
             trained = len(self._by_hash)

@@ -1,6 +1,9 @@
 """Small compiled pieces that the stages of ranking share."""
 
+import os
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -20,12 +23,23 @@ AHEAD = 12
 
 def kernel(function: Function) -> Function:
     """Compile to machine code, once per installation. Sums may be reordered for SIMD."""
-    options = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
-    return numba.njit(cache=True, nogil=True, **options)(function)
+    reordering = {"reassoc", "contract", "nsz", "arcp"}
+    compiled: Any = numba.njit(cache=True, nogil=True, fastmath=reordering, error_model="numpy")
+    return compiled(function)
 
 
-@intrinsic
-def prefetch(_: Any, table: Any, first: Any, last: Any) -> tuple[Any, Any]:
+def _cache_folder() -> str:
+    """numba sees a change only in a kernel's own file, not in what it takes from the others."""
+    here = Path(__file__).parent
+    sources = b"".join(path.read_bytes() for path in sorted(here.rglob("*.py")))
+    parent = Path(os.environ.get("NUMBA_CACHE_DIR") or here / "__pycache__")
+    return str(parent / f"kernels-{zlib.crc32(sources):08x}")
+
+
+numba.config.CACHE_DIR = _cache_folder()  # type: ignore[attr-defined]
+
+
+def _prefetch(_: Any, table: Any, first: Any, last: Any) -> tuple[Any, Any]:
     """Start loading `table[first:last]` into the cache: rows are scattered, and waits add up."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -42,8 +56,11 @@ def prefetch(_: Any, table: Any, first: Any, last: Any) -> tuple[Any, Any]:
     return numba.void(table, numba.int64, numba.int64), generate
 
 
+prefetch: Callable[[np.ndarray, Any, Any], None] = intrinsic(_prefetch)  # type: ignore[assignment]
+
+
 @kernel
-def rough_log2(value: float) -> float:
+def rough_log2(value: float | np.float32) -> np.float32:
     """Within 0.09 of log2, never falling, and vectorised: the float's own bits, rescaled."""
     return np.float32(np.float32(value).view(np.int32)) * np.float32(2.0**-23) - np.float32(127)
 

@@ -9,8 +9,7 @@ import numpy as np
 from nextpick.ranking.blend import relevance
 from nextpick.ranking.candidates import PRODUCT, SOURCES, VARIANT, Source
 from nextpick.ranking.catalog import Catalog
-from nextpick.ranking.feature_names import GROUPS, span_of
-from nextpick.ranking.features import RECENT, SPAN_WEIGHTS
+from nextpick.ranking.features.layout import GROUPS, RECENT, SPAN_WEIGHTS, span_of
 from nextpick.ranking.plan import Plan
 from nextpick.ranking.query import BY_RELEVANCE, Explanation, Query, Trace
 from nextpick.ranking.steps import ITEM

@@ -29,7 +29,7 @@ def rerank(
     relevance: np.ndarray,
     trends: np.ndarray,
     clock: float,
-    settings: tuple[float, float, float, float],
+    settings: tuple[float, ...],
     count: int,
     pool: int,
     quotas: np.ndarray,

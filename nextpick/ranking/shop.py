@@ -14,7 +14,7 @@ from nextpick.ranking import explain
 from nextpick.ranking.blend import relevance
 from nextpick.ranking.candidates import PRODUCT, SOURCES, VARIANT
 from nextpick.ranking.catalog import NO_ITEMS, Catalog
-from nextpick.ranking.features import describe
+from nextpick.ranking.features.table import describe
 from nextpick.ranking.model import Model
 from nextpick.ranking.plan import Plan
 from nextpick.ranking.query import BY_RELEVANCE, InvalidQuery, Query, Ranked, Strategy, Trace
@@ -246,7 +246,8 @@ class Shop:
 
     def _roll_out(self, plan: Plan) -> None:
         """Replace the candidates by a queue: each the best once those before it were seen."""
-        query, step, queue, columns = plan.query, plan, [], []
+        queue: list[np.ndarray] = []
+        query, step, columns = plan.query, plan, []
         single = dataclasses.replace(
             query, scenario="for_you", count=1, cap=None, rerank=BY_RELEVANCE
         )

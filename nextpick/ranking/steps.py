@@ -55,7 +55,7 @@ def _affine(matrix: np.ndarray, vector: np.ndarray, bias: np.ndarray, out: np.nd
 
 
 @kernel
-def _tanh(value: float) -> float:
+def _tanh(value: float) -> np.float32:
     """A continued fraction, within 1e-4: unlike the C library's, it is vectorised."""
     f = np.float32
     x = min(max(f(value), f(-4.97)), f(4.97))

@@ -3,7 +3,7 @@
 import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -52,5 +52,5 @@ class Tokenizer:
                 yield name, f"bin {bisect.bisect_left(self.edges[name], float(value))}"
 
 
-def is_number(value: Value) -> bool:
+def is_number(value: Value) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)

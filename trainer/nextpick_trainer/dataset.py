@@ -108,7 +108,7 @@ def _number_items(
     """Each event's item number, the items in that numbering, and each item's row."""
     codes, visited = pd.factorize(item_ids)
     unvisited = {item.item_id: item for item in stored}
-    items = [unvisited.pop(name, None) or Item(name, listed=False) for name in visited]
+    items = [unvisited.pop(name, Item(name, listed=False)) for name in visited]
     items += [item for item in unvisited.values() if item.listed]
     visits = np.bincount(codes, minlength=len(items))
     keys = [f"g{item.group_id}" if item.group_id else f"i{item.item_id}" for item in items]

@@ -59,7 +59,7 @@ def _build(vectors: np.ndarray, lists: int, coarse: bool, seed: int) -> Any:
 
     width = vectors.shape[1]
     codes = f"PQ{width // 2}x4fs" if coarse and width % 2 == 0 else "SQ8"
-    index = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
     index.cp.seed, index.cp.min_points_per_centroid = seed % 2**31, 1
     sample = np.random.default_rng(seed).permutation(len(vectors))[: POINTS_PER_LIST * lists]
     index.train(vectors[sample])

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -95,7 +96,7 @@ def learn(
     fresh, again = collect_examples(
         replay, log, held_out, config.blend.lists, seed, budget.until("lists")
     )
-    blends = {
+    blends: dict[str, Any] = {
         "blend": fit_blend(fresh, checks, priors.blend, config.blend, seed, budget.until("blend")),
         "blend_again": fit_blend(
             again, checks, priors.blend_again, config.blend, seed, budget.until("again")

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from nextpick.ranking.compiled import best, kernel
-from nextpick.ranking.feature_names import LINKS
+from nextpick.ranking.features.layout import LINKS
 from nextpick.ranking.model import Neighbours
 from nextpick.records import HOUR
 from nextpick_trainer.log import Log

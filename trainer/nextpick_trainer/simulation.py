@@ -106,6 +106,7 @@ def _shopping(
     brand, size = rng.choice(BRANDS), rng.randrange(3)
     events: list[dict[str, Any]] = []
     staples: list[Item] = []
+    now = end
 
     def pick(category: str) -> int:
         shelf = shelves[category]

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from nextpick.ranking.blend import relevance
 from nextpick.ranking.candidates import PRODUCT
 from nextpick.ranking.catalog import NO_ITEMS
-from nextpick.ranking.feature_names import FEATURE_COUNT, FEATURES
+from nextpick.ranking.features.layout import FEATURE_COUNT, FEATURES
 from nextpick.ranking.plan import Plan
 from nextpick.ranking.query import Query
 from nextpick.ranking.recipes import FOR_YOU
@@ -26,6 +26,7 @@ AWAY = FEATURES.index("away")
 # Events that arrive in batches make a visitor look long gone while they are still browsing.
 LATE_SHARE = 0.15
 LATE_AWAY = 5.0, 14.0
+DAYS_AHEAD = 3
 AGAIN_LISTS = 8_000
 
 
@@ -90,7 +91,7 @@ def collect_examples(
     first_time = log.is_first(is_target)
     wanted = is_target if shop.rules.repeats else first_time
     repeated = is_target & ~first_time
-    fresh, again = find_moments(log, wanted, rng), find_moments(log, repeated, rng)
+    fresh, again = (find_moments(log, kind, rng, DAYS_AHEAD) for kind in (wanted, repeated))
     seeing = held_out[fresh.start]
     chosen = rng.permutation(np.flatnonzero(seeing))[:lists]
     earlier = rng.permutation(np.flatnonzero(~seeing))[: max(lists // 3 - len(chosen), 0)]

@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from nextpick.ranking.blend import Blend
-from nextpick.ranking.feature_names import FEATURE_COUNT, span_of
+from nextpick.ranking.features.layout import FEATURE_COUNT, span_of
 from nextpick_trainer.blend.config import BlendConfig
 from nextpick_trainer.blend.examples import Examples
 from nextpick_trainer.blend.network import Folds

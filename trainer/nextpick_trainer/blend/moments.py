@@ -17,15 +17,23 @@ class Moments(NamedTuple):
         return Moments(*(column[which] for column in self))
 
 
-def find_moments(log: Log, wanted: np.ndarray, rng: np.random.Generator) -> Moments:
-    """Two horizons: just before each wanted event, and the start of each day that has any."""
-    day = log.time // DAY
-    opens = np.flatnonzero((np.diff(log.visitor, prepend=-1) != 0) | (np.diff(day, prepend=0) != 0))
-    ends = np.append(opens[1:], len(log))
-    # On a day of one event the two horizons are the same list, so each takes half of those.
-    lone = ends - opens == 1
+def find_moments(
+    log: Log, wanted: np.ndarray, rng: np.random.Generator, days_ahead: int = 0
+) -> Moments:
+    """Two horizons: just before each wanted event, and the start of each day that has any.
+
+    A day of mere browsing counts too, if something is wanted within `days_ahead` days of it.
+    """
+    day = (log.time // DAY).astype(np.int64)
+    visit = log.visitor.astype(np.int64) << 32 | day - day.min()
+    opens = np.flatnonzero(np.diff(visit, prepend=-1))
+    so_far = np.concatenate([[0], np.cumsum(wanted)])
+    ends, later = (np.searchsorted(visit, visit[opens] + n, "right") for n in (0, days_ahead))
+    # On a day of one wanted event the two horizons are the same list, so each takes half of those.
+    lone = (ends - opens == 1) & wanted[opens]
     as_day = ~lone | (rng.random(len(opens)) < 0.5)
-    days = as_day & (np.add.reduceat(wanted, opens) > 0)
+    ends = np.where(so_far[ends] > so_far[opens], ends, later)
+    days = as_day & (so_far[ends] > so_far[opens])
     before_day = np.searchsorted(day[log.by_time], day[opens[days]])
     as_next = wanted.copy()
     as_next[opens[lone & as_day]] = False

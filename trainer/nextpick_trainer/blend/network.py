@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from nextpick.ranking.blend import Blend
-from nextpick.ranking.feature_names import FEATURE_COUNT
+from nextpick.ranking.features.layout import FEATURE_COUNT
 
 
 class Folds(nn.Module):

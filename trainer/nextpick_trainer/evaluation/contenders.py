@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpick.ranking.blend import Blend
 from nextpick.ranking.candidates import Quotas, open_products
-from nextpick.ranking.feature_names import FEATURES
+from nextpick.ranking.features.layout import FEATURES
 from nextpick.ranking.query import Query, Rerank
 from nextpick.ranking.recipes import PRIOR, TRENDING
 from nextpick.ranking.visitor import Visitor

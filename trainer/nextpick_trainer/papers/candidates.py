@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from nextpick.ranking.feature_names import LINKS
+from nextpick.ranking.features.layout import LINKS
 from nextpick.ranking.model import Neighbours
 from nextpick.ranking.steps import LONGEST_WINDOW
 from nextpick_trainer.evaluation.metrics import CUT_OFFS, NOTHING

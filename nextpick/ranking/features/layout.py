@@ -1,5 +1,8 @@
 """The features that the blend reads, by the source that they come from."""
 
+import numpy as np
+
+from nextpick.ranking.compiled import kernel, rough_log2
 from nextpick.ranking.trends import NAMES as TREND_NAMES
 
 LINKS = ("near_after", "near_before", "far_after", "far_before", "two_steps", "cosine")
@@ -28,3 +31,24 @@ FEATURE_COUNT = len(FEATURES)
 def span_of(group: str) -> slice:
     first = FEATURES.index(GROUPS[group][0])
     return slice(first, first + len(GROUPS[group]))
+
+
+OWN, TREND, ALIKE, LINKED, GRU, MBCCL, CONTEXT = (
+    span_of(group).start
+    for group in ("history", "trending", "attributes", "neighbours", "gru", "mbccl", "context")
+)
+OWN_DAYS, OWN_DWELL, OWN_SINCE_TARGET, OWN_IDLE, OWN_DUE = (
+    FEATURES.index(f"own_{name}") for name in ("days", "dwell", "since_target", "idle", "due")
+)
+LINK_COUNT = len(LINKS)
+# The weight of the item so many events back, for the spans "last", "recent" and "long".
+RECENT = 24
+SPAN_WEIGHTS = (0.5 ** (np.arange(RECENT)[:, None] / [0.01, 1.5, 10])).astype(np.float32).round(6)
+
+
+@kernel
+def compress(values: np.ndarray, unit: float) -> None:
+    """log2(1 + value / unit), in place."""
+    scale = np.float32(1 / unit)
+    for place in range(len(values)):
+        values[place] = rough_log2(np.float32(1) + values[place] * scale)

@@ -1,0 +1,1 @@
+"""What the blend reads about each candidate."""

@@ -1,0 +1,58 @@
+"""Scoring every candidate by every source: a table of [features, candidates]."""
+
+import numpy as np
+
+from nextpick.ranking.compiled import kernel, prefetch
+from nextpick.ranking.features.counts import alike, linked, trending
+from nextpick.ranking.features.embeddings import by_gru, by_mbccl
+from nextpick.ranking.features.history import context, own_history
+from nextpick.ranking.features.layout import (
+    FEATURE_COUNT,
+    RECENT,
+)
+from nextpick.ranking.model import Neighbours, Taste
+from nextpick.ranking.shelf import FREE, Shelf
+from nextpick.ranking.steps import ITEM
+
+
+@kernel
+def describe(
+    shelf: Shelf,
+    neighbours: Neighbours,
+    taste: Taste,
+    audience: np.ndarray,
+    trends: np.ndarray,
+    products: np.ndarray,
+    history: np.ndarray,
+    query: np.ndarray,
+    taste_row: int,
+    clock: float,
+) -> np.ndarray:
+    table = np.zeros((FEATURE_COUNT, len(products)), np.float32)
+    recent = np.empty(min(len(history), RECENT), np.int32)  # products, the newest first
+    for back in range(len(recent)):
+        recent[back] = shelf.leader[int(history[len(history) - 1 - back, ITEM])]
+        row = shelf.row_of[recent[back]]
+        if row < len(neighbours.starts) - 1:
+            prefetch(neighbours.rows, neighbours.starts[row], neighbours.starts[row + 1])
+            prefetch(neighbours.links, neighbours.starts[row], neighbours.starts[row + 1])
+    for place in range(len(products)):
+        product = products[place]
+        shelf.marks[product] = place
+        prefetch(shelf.heat, product, product + 1)
+        prefetch(shelf.tokens, product, product + 1)
+        prefetch(shelf.next_variant, product, product + 1)
+        prefetch(shelf.hashes, product, product + 1)
+        prefetch(shelf.row_of, product, product + 1)
+        prefetch(audience, product, product + 1)
+    own_history(table, shelf, history)
+    linked(table, shelf, neighbours, recent)
+    for product in products:
+        shelf.marks[product] = FREE
+    trending(table, shelf, trends, products, clock)
+    alike(table, shelf, products, recent, history)
+    if len(query):
+        by_gru(table, shelf, audience, products, recent, query)
+        by_mbccl(table, shelf, taste, products, recent, history, taste_row)
+    context(table, shelf, trends, history, recent, clock)
+    return table
