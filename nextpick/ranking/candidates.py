@@ -171,7 +171,7 @@ def nearest(
     query: np.ndarray,
     count: int,
 ) -> np.ndarray:
-    """Scores every one of `items`, by the GRU's vectors in 8 bits: a quarter of the memory to read."""
+    """Scores every one of `items`. The GRU's vectors in 8 bits are a quarter of the reading."""
     new_vectors, row_of = shelf.new_vectors, shelf.row_of
     scores, scaled = np.empty(len(items)), np.empty(len(query), np.float32)
     for at in range(len(query)):

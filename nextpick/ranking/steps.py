@@ -92,7 +92,7 @@ def advance(
     first: int,
     before: np.ndarray,
 ) -> np.ndarray:
-    """Read `history[first:]`. A memory is the hidden state, the pools, and the next item's query."""
+    """Read `history[first:]`. A memory is the hidden state, the pools, and the next query."""
     width, hidden = gru.head.shape
     memory = np.zeros(hidden + (POOLS + 1) * width, np.float32)
     state, pools, query = (

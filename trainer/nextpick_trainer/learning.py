@@ -76,7 +76,7 @@ def learn(
     if len(log) < FEWEST_EVENTS or log.row_count < 2:
         raise UserError(
             f"the log is too small to learn from: {len(log)} events on {log.row_count} items, "
-            f"where {FEWEST_EVENTS} on 2 are the least. Until a model is trained, trending is served"
+            f"where {FEWEST_EVENTS} on 2 are the least. Without a model, trending is served"
         )
     if config.gru.cell != "gru":
         raise UserError("only a GRU can be served; gru.cell = 'lstm' is for `nextpick reproduce`")

@@ -85,10 +85,10 @@ def context(
         days += history[event, TIME] // DAY != history[event - 1, TIME] // DAY
         if not visit and history[event, TIME] - history[event - 1, TIME] > VISIT_PAUSE:
             visit = len(history) - event
-    mainstream = 0.0
+    mainstream = np.float32(0)
     for product in recent:
         share = (shelf.heat[product, EVER] + 1) / (trends[0, EVER] + 1)
-        mainstream += rough_log2(share * 1e9) / len(recent)
+        mainstream += rough_log2(share * 1e9) / np.float32(len(recent))
     for place in range(table.shape[1]):
         table[CONTEXT, place] = rough_log2(1.0 + len(history))
         table[CONTEXT + 1, place] = rough_log2(1.0 + days)

@@ -1,4 +1,4 @@
-"""torch's GRU, compiled for a CPU, where torch spends most of a step on launching its operations."""
+"""torch's GRU, compiled for a CPU, where most of torch's step goes to launching operations."""
 
 from typing import Any
 
