@@ -1,6 +1,7 @@
 """What recording lists costs, and how the export compares with HTTP. Needs wrk and Linux.
 
 python -m benchmarks.insight recording --home HOME
+python -m benchmarks.insight alone
 python -m benchmarks.insight export --home HOME
 
 HOME is a trained, embedded home, and is copied. Figures are CPU time, so that other work on the
@@ -10,6 +11,7 @@ machine disturbs them little.
 import contextlib
 import json
 import os
+import random
 import resource
 import shutil
 import statistics
@@ -25,6 +27,7 @@ import psutil
 
 from nextpick.client import Client
 from nextpick.db.database import Database
+from nextpick.db.served import Served
 from nextpick.keys import admin_key
 from nextpick.settings import Settings
 from nextpick_service.export.users import every_user
@@ -93,6 +96,28 @@ def recording(home: Path, rounds: int) -> None:
         grown = _stored_bytes(homes["with"]) - _stored_bytes(homes["without"])
     kept = statistics.median(turn["without"] / turn["with"] for turn in turns)
     click.echo(f"{kept:.1%} of the throughput is kept; {grown / recorded:.0f} bytes a list on disk")
+
+
+@main.command()
+@click.option("--lists", default=25_000, show_default=True, help="Between two writes.")
+def alone(lists: int) -> None:
+    """Hashing the visitor, gathering, compressing and storing, with no service around them."""
+    rng, items, costs = random.Random(0), [f"i{n}" for n in range(100_000)], []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Database(Settings(Path(folder)))) as database,
+    ):
+        head, about = database.head(), ("home", "for_you", "personal", "20270101-030000-5f2c1a")
+        for _ in range(5):
+            asks = [(f"u{n % ACTIVE_USERS}", rng.sample(items, 10)) for n in range(lists)]
+            began, served = time.process_time(), Served()
+            for user_id, item_ids in asks:
+                served.add(head.owner_key(user_id, None), head.revision, *about, None, item_ids)
+            served.compress()
+            with database.write() as write:
+                served.store(write)
+            costs.append((time.process_time() - began) / lists)
+    click.echo(f"{statistics.median(costs) * 1e6:.1f} us a list")
 
 
 @main.command()
