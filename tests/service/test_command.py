@@ -18,6 +18,7 @@ from nextpick_service.command import THREAD_COUNTS
 from tests.servers import HOST, Web, eventually
 from tests.service.harness import event, install, metric, serve
 
+START_SECONDS = 180  # a worker may have to compile
 # Named so that the runner puts them back.
 THREADS = dict.fromkeys(THREAD_COUNTS, "1")
 
@@ -62,12 +63,12 @@ def test_workers_share_their_metrics_are_replaced_and_end_with_their_parent(sett
         def workers():
             return [p for p in server.family() if "spawn_main" in " ".join(p.cmdline())]
 
-        eventually(lambda: scraped("nextpick_model_workers") == 2)
+        eventually(lambda: scraped("nextpick_model_workers") == 2, START_SECONDS)
         with ThreadPoolExecutor(8) as pool:
             assert all(pool.map(lambda _: client.post("/recommend").is_success, range(40)))
         eventually(lambda: scraped("nextpick_request_seconds_count", route="/recommend") == 40)
         workers()[0].kill()
-        eventually(lambda: server.log.read_text().count("startup complete") == 3)
+        eventually(lambda: server.log.read_text().count("startup complete") == 3, START_SECONDS)
         assert scraped("nextpick_model_workers") == 2
         assert scraped("nextpick_lists_total") == 40
         orphans = workers()
