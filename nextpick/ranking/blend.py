@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.ranking.compiled import kernel
-from nextpick.ranking.features.layout import FEATURE_COUNT, FEATURES
+from nextpick.ranking.features.layout import FEATURE_COUNT, FEATURES, GRU
 
 UNBOUNDED = 1e9
 
@@ -55,4 +55,16 @@ def relevance(blend: Blend, features: np.ndarray) -> np.ndarray:
             values, weight = units[unit], blend.out[unit]
             for place in range(len(values)):
                 scores[place] += weight * values[place]
+    return scores
+
+
+def relevance_with_new(blend: Blend, features: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """Adds to new items the share that the GRU gives their attributes.
+
+    The blend takes few events for little interest, but nobody has been shown these yet.
+    """
+    shares = features[GRU, is_new]
+    scores = relevance(blend, features)
+    if len(shares):
+        scores[is_new] = np.logaddexp(scores[is_new], np.logaddexp.reduce(scores) + shares)
     return scores

@@ -101,10 +101,12 @@ class Catalog:
         for group in self._groups.keys() & regrouped:
             self._link(self._groups[group])
         if epoch != self.epoch:
-            trained = len(self._by_hash)
-            has_tokens = (self.shelf.tokens[trained : len(self.ids), :1] != NO_TOKEN).any(1)
-            self.described = (np.flatnonzero(has_tokens) + trained).astype(np.int32)
+            new = np.arange(len(self._by_hash), len(self.ids), dtype=np.int32)
+            self.described = new[self.is_described(new)]
         self._open = None
+
+    def is_described(self, items: np.ndarray) -> np.ndarray:
+        return (items >= len(self._by_hash)) & (self.shelf.tokens[items, 0] != NO_TOKEN)
 
     def set_closed(self, closed: bool) -> None:
         if closed != self.closed:

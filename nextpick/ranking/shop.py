@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from nextpick.ranking import explain
-from nextpick.ranking.blend import relevance
+from nextpick.ranking.blend import relevance, relevance_with_new
 from nextpick.ranking.candidates import PRODUCT, SOURCES, VARIANT
 from nextpick.ranking.catalog import NO_ITEMS, Catalog
 from nextpick.ranking.features.table import describe
@@ -235,7 +235,11 @@ class Shop:
 
     def _blend(self, plan: Plan) -> None:
         features = self.features(plan)
-        plan.relevance = relevance(plan.recipe.blend, features)
+        if len(self.catalog.described) and plan.recipe is self.recipes.for_you:
+            is_new = self.catalog.is_described(plan.candidates[PRODUCT])
+            plan.relevance = relevance_with_new(plan.recipe.blend, features, is_new)
+        else:
+            plan.relevance = relevance(plan.recipe.blend, features)
         if plan.query.explain:
             plan.features = features
         for boost in plan.query.boost:
