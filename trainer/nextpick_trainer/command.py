@@ -1,6 +1,7 @@
 """`nextpick train` and `nextpick configure`. Torch is imported only once it is needed."""
 
 import contextlib
+import functools
 import logging
 import math
 import subprocess
@@ -24,16 +25,25 @@ COMPILE = "from nextpick.ranking.shop import Rules, Shop; Shop(None, Rules(), 'c
 OVERHEAD_SECONDS = 1.0
 
 
-@click.command()
-@click.option("--target", help="The behavior to bring about. [default: purchase, or the only one]")
-@click.option(
-    "--time-limit",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="End within this time, with the best model reached.",
+target_option = click.option(
+    "--target", help="The behavior to bring about. [default: purchase, or the only one]"
 )
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True)
-@click.option("--config", "config_file", type=CONFIG_FILE, help="A TOML file of settings.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True
+)
+config_option = click.option(
+    "--config", "config_file", type=CONFIG_FILE, help="A TOML file of settings."
+)
+seconds_option = functools.partial(
+    click.option, type=click.FloatRange(0, min_open=True), metavar="SECONDS"
+)
+
+
+@click.command()
+@target_option
+@seconds_option("--time-limit", help="End within this time, with the best model reached.")
+@seed_option
+@config_option
 @click.option("--every", metavar="DURATION", help="Keep retraining on new events, as in 6h or 1d.")
 def train(
     target: str | None,

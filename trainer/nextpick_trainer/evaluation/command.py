@@ -11,7 +11,14 @@ import orjson
 
 from nextpick.errors import UserError
 from nextpick.settings import Settings
-from nextpick_trainer.command import CONFIG_FILE, OVERHEAD_SECONDS, compiling_ranking
+from nextpick_trainer.command import (
+    OVERHEAD_SECONDS,
+    compiling_ranking,
+    config_option,
+    seconds_option,
+    seed_option,
+    target_option,
+)
 
 DRAWING_SECONDS = 4.0
 
@@ -24,15 +31,10 @@ DRAWING_SECONDS = 4.0
     show_default=True,
     help="Withhold the newest events, each visitor's last target, or all after 20 items.",
 )
-@click.option("--target", help="The behavior to foresee. [default: purchase, or the only one]")
-@click.option(
-    "--time-limit",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="End within this time, with less training and fewer lists.",
-)
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True)
-@click.option("--config", "config_file", type=CONFIG_FILE, help="A TOML file, as for train.")
+@target_option
+@seconds_option("--time-limit", help="End within this time, with less training and fewer lists.")
+@seed_option
+@config_option
 @click.option(
     "--lists",
     type=click.IntRange(1),
