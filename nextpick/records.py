@@ -31,7 +31,7 @@ class Item(NamedTuple):
     listed: bool = True  # imported or posted, rather than only met in events or dropped
     available: bool = True
     group_id: str | None = None
-    attributes: Attributes = {}
+    attributes: Attributes = {}  # noqa: RUF012 (a Mapping: nothing writes to it)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ COLUMNS = ["user_id", "item_id", "behavior", "timestamp"]
 
 @pytest.fixture(scope="module")
 def walks():
-    """Everybody walks one shuffled ring of items from their own start, so all are equally popular."""
+    """Everybody walks one shuffled ring of items from their own start: all are as popular."""
     rng = random.Random(0)
     ring = rng.sample([f"i{number}" for number in range(ITEMS)], ITEMS)
     rows = [
