@@ -18,7 +18,8 @@ for name in [name for name in os.environ if name.startswith(("NEXTPICK_", "AWS_"
 
 @pytest.fixture(scope="session")
 def postgres_server() -> Iterator[Postgres]:
-    with Postgres() as server:
+    # Hundreds of short-lived databases are far quicker to remove if they never reach the disk.
+    with Postgres("--fsync=off") as server:
         yield server
 
 
@@ -35,8 +36,9 @@ def s3_server() -> Iterator[S3]:
 
 
 @pytest.fixture
-def postgres_url(postgres_server: Postgres) -> str:
-    return postgres_server.fresh_url()
+def postgres_url(postgres_server: Postgres) -> Iterator[str]:
+    yield (url := postgres_server.fresh_url())
+    postgres_server.drop(url)
 
 
 @pytest.fixture

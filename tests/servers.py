@@ -147,8 +147,8 @@ class Server:
 class Postgres(Server):
     stop_signal = signal.SIGINT  # does not wait for clients to leave
 
-    def __init__(self, buffers: str = "32MB") -> None:
-        self.buffers = buffers
+    def __init__(self, *flags: str) -> None:
+        self.flags = flags
         initdb = program("initdb", "apt install postgresql")
         super().__init__()
         self.programs = Path(initdb).resolve().parent
@@ -165,7 +165,7 @@ class Postgres(Server):
     def command(self) -> Sequence[str]:
         flags = ["-D", "data", "-h", HOST, "-p", str(self.port), "-k", ""]
         # Shared memory in the folder and a small pool: a killed server leaves little behind.
-        flags += ["--dynamic_shared_memory_type=mmap", f"--shared_buffers={self.buffers}"]
+        flags += ["--dynamic_shared_memory_type=mmap", "--shared_buffers=32MB", *self.flags]
         return [str(self.programs / "postgres"), *flags]
 
     def url(self, database: str = "postgres") -> str:
@@ -183,6 +183,10 @@ class Postgres(Server):
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def drop(self, url: str) -> None:
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
 class Redis(Server):

@@ -50,7 +50,7 @@ def test_without_the_database_lists_are_degraded_and_writes_refused_until_it_is_
             assert time.monotonic() - started < 5
             assert service.recommend(user_id="not-cached", count=1)["items"][0]["item_id"] == "i0"
             assert "database" in service.refusal("/events", {"events": [event("u1", "lost")]}, 503)
-            assert service.metric("nextpick_store_up", store="database") == 0
+            eventually(lambda: service.metric("nextpick_store_up", store="database") == 0)
             assert service.http.get("/health/ready").status_code == 200
         finally:
             getattr(own_postgres, cure)()

@@ -58,7 +58,7 @@ def hold_out(log: Log) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _flushing_denormals() -> Iterator[None]:
+def flushing_denormals() -> Iterator[None]:
     """The optimisers' decayed sums would slow some CPUs down many times."""
     torch.set_flush_denormal(True)
     try:
@@ -67,7 +67,7 @@ def _flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-@_flushing_denormals()
+@flushing_denormals()
 def learn(
     dataset: Dataset, config: TrainingConfig, device: str, seed: int, deadline: float = np.inf
 ) -> Learned:

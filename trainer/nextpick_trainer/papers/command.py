@@ -62,11 +62,10 @@ def reproduce(
         raise UserError("give either --paper-settings or --config, not both")
     if paper == "hybrid" and (only or seeds):
         raise UserError("--only and --seeds are for `reproduce mbccl`")
-    import torch
-
     from nextpick.db.database import Database
     from nextpick.device import choose_device
     from nextpick_trainer.config import read_config
+    from nextpick_trainer.learning import flushing_denormals
     from nextpick_trainer.mbccl.config import MbcclConfig
     from nextpick_trainer.papers import exam, hybrid, mbccl, weights
     from nextpick_trainer.snapshot import read_snapshot
@@ -77,7 +76,7 @@ def reproduce(
     runs = exam.Runs(choose_device(settings.device), seed, model_time_limit or math.inf)
     with contextlib.closing(Database(settings)) as database:
         dataset = read_snapshot(database).dataset(target)
-    torch.set_flush_denormal(True)  # decayed weights would slow a CPU down many times
+    click.get_current_context().with_resource(flushing_denormals())
     folder = out or settings.home / "reports"
     try:
         if paper == "hybrid":

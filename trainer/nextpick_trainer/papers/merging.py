@@ -12,12 +12,13 @@ from nextpick_trainer.evaluation.metrics import NOTHING
 from nextpick_trainer.papers.exam import Exam, padded
 
 PRINTED_PERIODS = 10  # t
+PRINTED_ALPHA = 0.5
 
 
 def as_printed(exam: Exam, candidates: np.ndarray, count: int) -> np.ndarray:
     """alpha * A (1 - r)^10 + (1 - alpha) * diversity, with A the item's raw count of events."""
     events = np.bincount(exam.learned.row, minlength=exam.learned.row_count)
-    settings, lists = Rerank(), []
+    settings, lists = Rerank(alpha=PRINTED_ALPHA), []
     for named in candidates:
         rows = np.unique(named[named != NOTHING])
         one, other = np.triu_indices(len(rows), 1)
