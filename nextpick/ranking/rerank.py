@@ -55,8 +55,11 @@ def rerank(
         events = _events(heat, variants, product) * events_per_heat
         popularity[at] = np.log1p(events * (1 - decay) ** max(age, 0.0))
         highest = max(highest, popularity[at])
+    first = 0  # fallbacks come after all others, and are weighed among themselves
     for at in range(len(places)):
-        value[at] = (1 - strength) * np.exp((odds[places[at]] - odds[places[0]]) / SOFTNESS)
+        if candidates[SOURCES, places[at]] == FALLBACK != candidates[SOURCES, places[first]]:
+            first = at
+        value[at] = (1 - strength) * np.exp((odds[places[at]] - odds[places[first]]) / SOFTNESS)
         value[at] += strength * alpha * popularity[at] / highest
         value[at] -= candidates[SOURCES, places[at]] == FALLBACK
 

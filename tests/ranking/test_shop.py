@@ -238,3 +238,12 @@ def test_filters_follow_the_contract(condition, expected):
 def test_a_senseless_query_is_refused_with_its_cause(shop, fields, cause):
     with pytest.raises(InvalidQuery, match=cause):
         shop.check(Query(**fields))
+
+
+def test_fallbacks_follow_the_other_items_in_order_of_relevance(ask):
+    fields = {"scenario": "bought_together", "item_ids": ["i100"], "count": 30}
+    plain, varied = ask(rerank=Rerank(strength=0), **fields), ask(**fields)
+    first = plain.reasons.index("fallback")
+    assert first > 0
+    assert {*varied.reasons[first:]} == {"fallback"}
+    assert plain.scores[first] > plain.scores[-1]
