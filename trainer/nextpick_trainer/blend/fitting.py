@@ -26,6 +26,8 @@ LEAST_SPREAD = 0.05
 # With fewer lists than this to show their worth, the models must earn more than LOW_TRUST.
 PROOF = 2_000
 LOW_TRUST = 0.1
+# A blend of so few lists is noisy: adding this much of the prior's history rule again steadies it.
+KEPT_PRIOR = 0.35
 
 
 def _mask(groups: tuple[str, ...]) -> np.ndarray:
@@ -58,7 +60,10 @@ def fit_blend(
     bold, its_losses = fitting.run(prior, trust, (time.monotonic() + deadline) / 2)
     wary, losses = fitting.run(prior, np.where(OF_MODELS, LOW_TRUST * trust, trust), deadline)
     gains = (losses - its_losses)[seeing & np.isfinite(losses)]
-    return bold if len(gains) and gains.mean() > 2 * gains.std() / math.sqrt(len(gains)) else wary
+    if len(gains) and gains.mean() > 2 * gains.std() / math.sqrt(len(gains)):
+        return bold
+    kept = KEPT_PRIOR * min(PROOF / len(lists), 1) * trust * _mask(("history",))
+    return wary._replace(direct=wary.direct + kept * prior.direct)
 
 
 class Fitting:
@@ -119,7 +124,7 @@ class Fitting:
         features, wanted, stands_for, _, blind = (torch.from_numpy(c[lists]) for c in self.examples)
         visible = torch.from_numpy(np.stack([scale, scale * ~OF_MODELS]))[blind.long(), None]
         standard = features.float().sub_(torch.from_numpy(self.mean)).mul_(visible)
-        scores = network(standard, blind.float()) + stands_for
+        scores = network(standard) + stands_for
         held = torch.from_numpy(self.fold[lists]) == torch.arange(self.folds)[:, None]
         return -(scores.log_softmax(2) * wanted).sum(2), held
 

@@ -20,18 +20,15 @@ class Folds(nn.Module):
         self.direct = copies(torch.tensor(direct, dtype=torch.float32)[:, None])
         self.first = copies(nn.Linear(FEATURE_COUNT, units[0]).weight.T)
         self.first_bias = copies(torch.zeros(units[0]))
-        # What the first layer adds when the models' features are absent; serving never needs it.
-        self.blind_bias = copies(torch.zeros(units[0]))
         self.second = copies(nn.Linear(*units).weight.T)
         self.second_bias = copies(torch.zeros(units[1]))
         self.out = copies(torch.zeros(units[1], 1))
 
-    def forward(self, features: Tensor, blind: Tensor) -> Tensor:
-        """[lists, candidates, features], [lists] -> [folds, lists, candidates]"""
+    def forward(self, features: Tensor) -> Tensor:
+        """[lists, candidates, features] -> [folds, lists, candidates]"""
         flat = features.flatten(0, 1).expand(len(self.direct), -1, -1)
-        shift = self.first_bias + blind[:, None] * self.blind_bias
-        units = (flat @ self.first).unflatten(1, features.shape[:2]).add_(shift[:, :, None]).relu_()
-        units = torch.baddbmm(self.second_bias, units.flatten(1, 2), self.second).relu_()
+        units = torch.baddbmm(self.first_bias, flat, self.first).relu_()
+        units = torch.baddbmm(self.second_bias, units, self.second).relu_()
         return (flat @ self.direct + units @ self.out).view(-1, *features.shape[:2])
 
     def export(self, mean: np.ndarray, scale: np.ndarray, bounds: np.ndarray) -> Blend:
