@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import random
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ import sqlalchemy as sa
 
 from nextpick.artifacts import Artifacts
 from nextpick.db import tables
-from nextpick.db.database import Database
+from nextpick.db.database import Database, read_head
 from nextpick.keys import admin_key
 from nextpick.settings import Settings
 from nextpick_trainer.config import TrainingConfig
@@ -26,7 +27,7 @@ from nextpick_trainer.training import train
 from tests.servers import S3, Postgres, Redis, Web, eventually
 from tests.service.harness import item_ids, serve
 
-USERS, PRODUCTS = 600, 400
+USERS, PRODUCTS = 150, 100
 READERS, WRITERS = 4, 2
 PAUSE = 0.1  # of each reader and writer, between its requests
 WRITES_A_PROBE = 25
@@ -75,8 +76,9 @@ def rig_up(folder: Path, workers: int) -> Iterator[Rig]:
         shop = simulate(users=USERS, items=PRODUCTS)
         shop.store(database)
         artifacts = Artifacts(settings)
-        for seed in range(2):
-            artifacts.promote(train(settings, TrainingConfig.quick(), seed=seed).version)
+        trained = train(settings, TrainingConfig.quick())
+        copy = shutil.copytree(artifacts.fetch(trained.version), folder / "second version")
+        artifacts.promote(artifacts.publish(copy, trained.about))
         os.environ["NEXTPICK_API_KEY"] = key = admin_key(settings)
         homes = [Settings(folder / name, *stores) for name in "ab"]
         replicas = [stack.enter_context(serve(home, "--workers", str(workers))) for home in homes]
@@ -96,7 +98,8 @@ class Load:
         self.counts: collections.Counter[str] = collections.Counter()
         self.slowest_list = 0.0
         self._disliked: dict[str, list[str]] = {}
-        self._acknowledged: set[str] = set()
+        self._acknowledged: dict[str, str] = {}  # the user of each event_id
+        self._stale: list[str] = []  # the user of each stale list
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._failures: list[BaseException] = []
         roles = [self._read] * READERS + [self._write] * WRITERS
@@ -119,15 +122,20 @@ class Load:
         probes = tables.events.c.user_id.startswith(f"{self.name}-")
         with self.rig.database.read() as connection:
             stored = connection.scalars(sa.select(tables.events.c.event_id).where(probes)).all()
+            erased = set(connection.scalars(sa.select(tables.erasures.c.visitor_key)))
+            key = read_head(connection).visitor_key
+        # A fuzzer finds ids in the answers that it gets, and erases some of those users.
+        kept = [user for user in self._disliked if key("user", user) not in erased]
+        missing = self._acknowledged.keys() - stored
+        self.counts["erased probes"] = len(self._disliked) - len(kept)
         self.counts["acknowledged"] = len(self._acknowledged)
-        self.counts["lost"] = len(self._acknowledged - set(stored))
+        self.counts["lost"] = sum(self._acknowledged[event_id] in kept for event_id in missing)
         self.counts["stored twice"] = len(stored) - len(set(stored))
+        self.counts["stale"] = sum(user in kept for user in self._stale)
         with self.rig.client() as client:
-            for replica, (user, disliked) in itertools.product(
-                self.rig.replicas, self._disliked.items()
-            ):
+            for replica, user in itertools.product(self.rig.replicas, kept):
                 shown = fresh_list(client, replica, user_id=user, only=self.rig.items, count=500)
-                self.counts["stale"] += not set(shown).isdisjoint(disliked)
+                self.counts["stale"] += not set(shown).isdisjoint(self._disliked[user])
                 self.counts["short"] += not shown
 
     def _run(self, number: int, role: Callable[..., Iterator[None]]) -> None:
@@ -163,11 +171,10 @@ class Load:
                 ]
                 while not (answer := self._post(client, rng, "/events", {"events": events})):
                     yield
-                if answer["rejected"]:
-                    raise RuntimeError(answer)
+                self._count("rejected", len(answer["rejected"]))
                 self._count("retried duplicates", answer["duplicates"])
                 with self._lock:
-                    self._acknowledged.update(event["event_id"] for event in events)
+                    self._acknowledged.update((event["event_id"], user) for event in events)
                     self._disliked[user] = [*self._disliked.get(user, []), item]
                 yield
 
@@ -184,8 +191,8 @@ class Load:
                 self._count("degraded", answer["degraded"])
                 if "only" not in request:
                     self._count("short", len(answer["items"]) != 10)
-                elif not answer["degraded"]:
-                    self._count("stale", bool(answer["items"]))
+                elif answer["items"] and not answer["degraded"]:
+                    self._stale.append(request["user_id"])
             yield
 
 

@@ -248,7 +248,7 @@ def schema(rig: Rig) -> Row:
     if done.returncode:
         click.echo(done.stdout + done.stderr, err=True)
     cases = re.findall(r"\d+ generated.*", done.stdout)
-    yield from judge(load, "schemathesis", "", done.returncode == 0, cases=cases)
+    yield from judge(load, "schemathesis", "erased probes", done.returncode == 0, cases=cases)
 
 
 ROWS = {row.__name__: row for row in (swaps, handovers, outages, kills, schema, crowd)}
