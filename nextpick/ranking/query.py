@@ -16,7 +16,7 @@ class InvalidQuery(UserError):
 
 
 class Rerank(NamedTuple):
-    strength: float = 0.2
+    strength: float = 0.06
     alpha: float = 0.1
     decay: float = 0.05
     novelty: float = 0.0

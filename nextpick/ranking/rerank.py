@@ -2,6 +2,8 @@
 
 value = (1 - strength) * relevance
       + strength * (alpha * decayed popularity + (1 - alpha) * diversity)
+
+Relevance is the root of the chance that a candidate is the one, so a sure list changes least.
 """
 
 import numpy as np
@@ -12,8 +14,6 @@ from nextpick.ranking.shelf import NO_TOKEN, Shelf
 from nextpick.ranking.trends import EVER, FIRST_SEEN
 from nextpick.records import DAY
 
-# Relevance in [0, 1] is the odds against the best candidate, to the power of 1 / SOFTNESS.
-SOFTNESS = 2.0
 DECAY_PERIOD = 30 * DAY
 
 
@@ -46,6 +46,14 @@ def rerank(
                 _events(heat, variants, products[place]) * events_per_heat
             )
         odds[place] -= 1e3 * (candidates[SOURCES, place] == FALLBACK)
+    # Fallbacks come after all others, and are weighed among themselves.
+    peaks, totals = np.full(2, -np.inf), np.zeros(2)
+    for place in range(len(products)):
+        tier = int(candidates[SOURCES, place] == FALLBACK)
+        peaks[tier] = max(peaks[tier], odds[place])
+    for place in range(len(products)):
+        tier = int(candidates[SOURCES, place] == FALLBACK)
+        totals[tier] += np.exp(odds[place] - peaks[tier])
     places = best(odds, pool)
     value, popularity = np.empty(len(places)), np.zeros(len(places))
     highest = 1e-9
@@ -55,11 +63,9 @@ def rerank(
         events = _events(heat, variants, product) * events_per_heat
         popularity[at] = np.log1p(events * (1 - decay) ** max(age, 0.0))
         highest = max(highest, popularity[at])
-    first = 0  # fallbacks come after all others, and are weighed among themselves
     for at in range(len(places)):
-        if candidates[SOURCES, places[at]] == FALLBACK != candidates[SOURCES, places[first]]:
-            first = at
-        value[at] = (1 - strength) * np.exp((odds[places[at]] - odds[places[first]]) / SOFTNESS)
+        tier = int(candidates[SOURCES, places[at]] == FALLBACK)
+        value[at] = (1 - strength) * np.sqrt(np.exp(odds[places[at]] - peaks[tier]) / totals[tier])
         value[at] += strength * alpha * popularity[at] / highest
         value[at] -= candidates[SOURCES, places[at]] == FALLBACK
 

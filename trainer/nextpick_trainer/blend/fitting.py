@@ -54,8 +54,11 @@ def fit_blend(
     lists = np.flatnonzero(examples.blind | ~checks[examples.visitor])
     if len(lists) < FEWEST_LISTS:
         return prior._replace(direct=prior.direct * trust)
-    fitting, seeing = Fitting(examples, lists, config, seed), ~examples.blind[lists]
-    if not 1 < np.count_nonzero(seeing) < PROOF:
+    seeing = ~examples.blind[lists]
+    if np.count_nonzero(seeing) >= PROOF:
+        return Fitting(examples, lists[seeing], config, seed).run(prior, trust, deadline)[0]
+    fitting = Fitting(examples, lists, config, seed)
+    if np.count_nonzero(seeing) < 2:
         return fitting.run(prior, trust, deadline)[0]
     bold, its_losses = fitting.run(prior, trust, (time.monotonic() + deadline) / 2)
     wary, losses = fitting.run(prior, np.where(OF_MODELS, LOW_TRUST * trust, trust), deadline)

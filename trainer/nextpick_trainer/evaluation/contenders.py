@@ -28,7 +28,7 @@ SOURCES = {
     "history": {"own_1d": 0.5, "own_7d": 0.8, "own_recent": 0.1},
     "trending": TRENDING,
 }
-STRENGTHS = 0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0
+STRENGTHS = 0.0, 0.03, 0.06, 0.1, 0.2, 0.5, 1.0
 NOVELTIES = 0.0, 0.25, 0.5, 1.0
 RERANKS = {
     f"strength {strength:g}, novelty {novelty:g}": Rerank(strength=strength, novelty=novelty)

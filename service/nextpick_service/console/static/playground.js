@@ -33,7 +33,7 @@ export async function playground() {
   );
   visitor.setAttribute("list", known.id);
   const scenario = select(Object.fromEntries(SCENARIOS.map((name) => [name, words(name)])));
-  const strength = h("input", { type: "range", min: 0, max: 1, step: 0.05, value: 0.2 });
+  const strength = h("input", { type: "range", min: 0, max: 1, step: 0.02, value: 0.06 });
   const filter = h("input", { placeholder: '{"price": {"lt": 50}}' });
   const missing = h("input", { required: true, placeholder: "item id", ariaLabel: "Item id" });
   const [list, state, trail, history, traced] = [h(".items"), h("span"), h(".trail"), h(""), h("")];
