@@ -103,7 +103,11 @@ def main() -> None:
         return write_logs(arguments.events[0], arguments.write)
     steps = ["bulk", "import", "again"] if arguments.again else ["bulk", "import"]
     for kind in arguments.database:
-        with Postgres("--shared_buffers=1GB") if kind == "postgresql" else contextlib.nullcontext() as server:
+        with (
+            Postgres("--shared_buffers=1GB")
+            if kind == "postgresql"
+            else contextlib.nullcontext() as server
+        ):
             for count in arguments.events:
                 result = {"database": kind, "events": count} | run(count, server, steps)
                 print(json.dumps(result), flush=True)
