@@ -2,11 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from nextpick.ranking.compiled import kernel
 from nextpick.ranking.query import Filter, InvalidQuery
 from nextpick.records import Attributes, Value
 
@@ -18,6 +20,18 @@ CACHED_BYTES = 1 << 24
 def to_bits(mask: np.ndarray) -> np.ndarray:
     """A mask over the catalogue's capacity, which is a multiple of 64, as words."""
     return np.packbits(mask, bitorder="little").view(np.uint64)
+
+
+@kernel
+def _where(matches: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`to_bits(matches[codes])`"""
+    words = np.empty(len(codes) // 64, np.uint64)
+    for at in range(len(words)):
+        word = np.uint64(0)
+        for bit in range(64):
+            word |= np.uint64(matches[np.uint32(codes[np.uint64(64 * at + bit)])]) << np.uint64(bit)
+        words[at] = word
+    return words
 
 
 class Column:
@@ -80,13 +94,17 @@ class AttributeTable:
             self.columns[name] = Column(self._capacity)
         return self.columns[name]
 
-    def put(self, item: int, attributes: Attributes, replaces: bool) -> None:
-        for column in self.columns.values() if replaces else ():
-            column.codes[item] = 0
-        for name, value in attributes.items():
-            column = self.declare(name)
-            column.codes[item] = column.encode(value)
-        self._matching.cache_clear()
+    def put(self, items: np.ndarray, attributes: Sequence[Attributes]) -> None:
+        """These replace all that the items had."""
+        codes: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(items))
+        for place, own in enumerate(attributes):
+            for name, value in own.items():
+                codes[name][place] = (self.columns.get(name) or self.declare(name)).encode(value)
+        for name, column in self.columns.items():
+            # A change of stock alone leaves every filter's mask as it is.
+            if (column.codes[items] != (new := codes.get(name, 0))).any():
+                column.codes[items] = new
+                self._matching.cache_clear()
 
     def get(self, item: int, names: Iterable[str]) -> dict[str, Value]:
         columns = ((name, self.column(name)) for name in names)
@@ -134,7 +152,7 @@ class AttributeTable:
             matches = COMPARISONS[test](column.numbers(), operands[0])
         else:
             matches = column.any_of(operands) ^ (test == "not")
-        return to_bits(matches.take(column.codes))
+        return _where(matches, column.codes)
 
     def quotas(self, items: np.ndarray, cap: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
         """The quotas that each item draws on ([items, most], padded with -1), and their sizes."""

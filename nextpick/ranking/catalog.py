@@ -1,12 +1,14 @@
 """The live catalogue: item numbers, variants, and which items a request allows."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nextpick.ranking.attributes import AttributeTable, to_bits
+from nextpick.ranking.ids import UNKNOWN
 from nextpick.ranking.model import Model
 from nextpick.ranking.query import Filter
 from nextpick.ranking.shelf import FREE, NO_TOKEN, PROFILES, Shelf
@@ -14,6 +16,7 @@ from nextpick.ranking.trends import COLUMNS
 from nextpick.records import Item
 
 NO_ITEMS = np.empty(0, np.int32)
+PUT_AT_ONCE = 512
 
 
 def item_hash(item_id: str) -> int:
@@ -38,8 +41,10 @@ class Catalog:
     def __init__(self, model: Model) -> None:
         known = model.arrays.items
         self._model = model
-        self.ids = list(model.item_ids)
-        self.numbers = {item_id: number for number, item_id in enumerate(self.ids)}
+        self.size = self.trained = model.item_ids.size
+        self._trained_ids = model.item_ids
+        self._later_ids: list[str] = []
+        self._later_numbers: dict[str, int] = {}
         self.attributes = AttributeTable()
         self.closed = False
         self.described = NO_ITEMS  # new items with attributes that the model knows
@@ -48,7 +53,6 @@ class Catalog:
         self._groups: dict[str, list[int]] = {}
         self._group_of: dict[int, str] = {}
         self._open: Allowed | None = None
-        self._by_hash = np.argsort(known.hashes).astype(np.int32)
         self.shelf = Shelf(
             leader=NO_ITEMS,
             next_variant=NO_ITEMS,
@@ -64,49 +68,58 @@ class Catalog:
         )
         self._grow()
 
-    def number(self, item_id: str) -> int:
+    def numbers(self, item_ids: Sequence[str]) -> np.ndarray:
         """An item that is met for the first time is available, but not listed."""
-        if (item := self.numbers.get(item_id)) is None:
-            item = self.numbers[item_id] = len(self.ids)
-            self.ids.append(item_id)
-            if item == len(self.listed):
-                self._grow()
-            self.shelf.hashes[item] = item_hash(item_id)
-            self.available[item] = True
-            self._open = None
-        return item
+        return self._look_up(item_ids, self._meet)
 
-    def known(self, item_ids: Iterable[str]) -> list[int]:
-        return [item for name in item_ids if (item := self.numbers.get(name)) is not None]
+    def known(self, item_ids: Sequence[str]) -> np.ndarray:
+        """The numbers of those that have one."""
+        items = self._trained_ids.find(item_ids)
+        if UNKNOWN in items.tolist():
+            items = self._look_up(item_ids, lambda name: self._later_numbers.get(name, UNKNOWN))
+            return items[items != UNKNOWN]
+        return items
+
+    def ids(self, items: np.ndarray) -> list[str]:
+        item_ids = self._trained_ids.spell(items)
+        if self._later_ids and "" in item_ids:
+            later = self._later_ids
+            pairs = zip(item_ids, items.tolist(), strict=True)
+            return [name or later[item - self.trained] for name, item in pairs]
+        return item_ids
+
+    def id_of(self, item: int) -> str:
+        return self.ids(np.array([item], np.int32))[0]
 
     def with_hashes(self, hashes: Sequence[int]) -> np.ndarray:
-        wanted, trained = np.array(hashes, np.int64), len(self._by_hash)
-        places = np.searchsorted(self.shelf.hashes[:trained], wanted, sorter=self._by_hash)
-        old = self._by_hash[places[places < trained]]
-        items = np.concatenate([old, np.arange(trained, len(self.ids), dtype=np.int32)])
+        wanted, by_hash = np.array(hashes, np.int64), self._model.arrays.items.by_hash
+        places = np.searchsorted(self.shelf.hashes[: self.trained], wanted, sorter=by_hash)
+        old = by_hash[places[places < self.trained]].astype(np.int32)
+        items = np.concatenate([old, np.arange(self.trained, self.size, dtype=np.int32)])
         return items[np.isin(self.shelf.hashes[items], wanted)]
 
     def put(self, items: Iterable[Item]) -> None:
         regrouped: set[str | None] = set()
-        epoch = self.epoch
-        for entry in items:
-            count = len(self.ids)
-            item = self.number(entry.item_id)
-            self.listed[item], self.available[item] = entry.listed, entry.available
-            self.attributes.put(item, entry.attributes, replaces=item < count)
-            self._describe(item, self._model.item_tokenizer.encode(entry.attributes))
-            if (before := self._group_of.get(item)) != entry.group_id:
-                self._move(item, before, entry.group_id)
-                regrouped |= {before, entry.group_id}
+        epoch, unread = self.epoch, iter(items)
+        while latest := {entry.item_id: entry for entry in itertools.islice(unread, PUT_AT_ONCE)}:
+            item_ids, listed, available, groups, attributes = zip(*latest.values(), strict=True)
+            numbers = self.numbers(item_ids)
+            self.listed[numbers], self.available[numbers] = listed, available
+            self.attributes.put(numbers, attributes)
+            self._describe(numbers, list(map(self._model.item_tokenizer.encode, attributes)))
+            for item, group in zip(numbers.tolist(), groups, strict=True):
+                if (before := self._group_of.get(item)) != group:
+                    self._move(item, before, group)
+                    regrouped |= {before, group}
         for group in self._groups.keys() & regrouped:
             self._link(self._groups[group])
         if epoch != self.epoch:
-            new = np.arange(len(self._by_hash), len(self.ids), dtype=np.int32)
+            new = np.arange(self.trained, self.size, dtype=np.int32)
             self.described = new[self.is_described(new)]
         self._open = None
 
     def is_described(self, items: np.ndarray) -> np.ndarray:
-        return (items >= len(self._by_hash)) & (self.shelf.tokens[items, 0] != NO_TOKEN)
+        return (items >= self.trained) & (self.shelf.tokens[items, 0] != NO_TOKEN)
 
     def set_closed(self, closed: bool) -> None:
         if closed != self.closed:
@@ -131,7 +144,7 @@ class Catalog:
         words = self.allowed(conditions).bits[items >> 6]
         return (words >> (items & 63).astype(np.uint64) & 1).astype(bool)
 
-    def direction(self, items: Sequence[int]) -> np.ndarray:
+    def direction(self, items: Sequence[int] | np.ndarray) -> np.ndarray:
         """The sum of the items' unit vectors; zero if the model knows nothing of them."""
         shelf = self.shelf
         rows, total = len(shelf.vectors), np.zeros(shelf.vectors.shape[1], np.float32)
@@ -140,17 +153,36 @@ class Catalog:
             total += vector / np.sqrt(vector @ vector + 1e-12)
         return total
 
-    def _describe(self, item: int, tokens: list[int]) -> None:
-        if (lacking := len(tokens) - self.shelf.tokens.shape[1]) > 0:
+    def _look_up(self, item_ids: Sequence[str], later: Callable[[str], int]) -> np.ndarray:
+        items = self._trained_ids.find(item_ids)
+        if UNKNOWN in items.tolist():
+            places = np.flatnonzero(items == UNKNOWN)
+            items[places] = [later(item_ids[place]) for place in places.tolist()]
+        return items
+
+    def _meet(self, item_id: str) -> int:
+        if (item := self._later_numbers.get(item_id)) is None:
+            item = self._later_numbers[item_id] = self.size
+            self._later_ids.append(item_id)
+            self.size += 1
+            if item == len(self.listed):
+                self._grow()
+            self.shelf.hashes[item] = item_hash(item_id)
+            self.available[item] = True
+            self._open = None
+        return item
+
+    def _describe(self, items: np.ndarray, tokens: list[list[int]]) -> None:
+        if (lacking := max(map(len, tokens)) - self.shelf.tokens.shape[1]) > 0:
             wider = np.pad(self.shelf.tokens, ((0, 0), (0, lacking)), constant_values=NO_TOKEN)
             self.shelf = self.shelf._replace(tokens=wider)
-        shelf = self.shelf
-        padded = tokens + [NO_TOKEN] * (shelf.tokens.shape[1] - len(tokens))
-        if item >= len(self._by_hash) and shelf.tokens[item].tolist() != padded:
-            vector = self._model.arrays.items.token_vectors[tokens].sum(0)
-            shelf.new_vectors[item - len(shelf.vectors)] = vector / max(len(tokens), 1) ** 0.5
+        shelf, most = self.shelf, self.shelf.tokens.shape[1]
+        padded = np.array([own + [NO_TOKEN] * (most - len(own)) for own in tokens], np.uint16)
+        for at in np.flatnonzero((items >= self.trained) & (shelf.tokens[items] != padded).any(1)):
+            vector = self._model.arrays.items.token_vectors[tokens[at]].sum(0)
+            shelf.new_vectors[items[at] - len(shelf.vectors)] = vector / max(len(tokens[at]), 1) ** 0.5
             self.epoch += 1
-        shelf.tokens[item] = padded
+        shelf.tokens[items] = padded
 
     def _move(self, item: int, before: str | None, after: str | None) -> None:
         if before is not None:
@@ -165,17 +197,19 @@ class Catalog:
 
     def _link(self, variants: list[int]) -> None:
         """The leader lends the product its row, so a variant that the model knows is preferred."""
-        trained, shelf = len(self._by_hash), self.shelf
+        trained, shelf = self.trained, self.shelf
         ring = sorted(variants, key=lambda item: (min(item, trained), shelf.hashes[item]))
         shelf.leader[ring] = ring[0]
         shelf.next_variant[ring] = ring[1:] + ring[:1]
 
     def _grow(self) -> None:
-        count, shelf = len(self.ids), self.shelf
+        count, shelf = self.size, self.shelf
         capacity = (count + count // 8 + 1_024) // 64 * 64
 
         def padded(array: np.ndarray, value: int = 0, size: int = capacity) -> np.ndarray:
-            grown = np.full((size, *array.shape[1:]), value, array.dtype)
+            grown = np.zeros((size, *array.shape[1:]), array.dtype)  # costs nothing until written
+            if value:
+                grown[:] = value
             grown[: len(array)] = array
             return grown
 

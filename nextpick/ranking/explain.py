@@ -55,7 +55,7 @@ def _because_of(catalog: Catalog, plan: Plan, product: int) -> str | None:
     shelf, neighbours = catalog.shelf, plan.recipe.neighbours
     visited = plan.visitor.history[::-1, ITEM].astype(np.int32)
     if len(own := visited[shelf.leader[visited] == product]):
-        return catalog.ids[own[0]]
+        return catalog.id_of(own[0])
     if not len(visited) or not len(plan.vector):
         return None
     direction, pulls = catalog.direction([product]), []
@@ -67,15 +67,16 @@ def _because_of(catalog: Catalog, plan: Plan, product: int) -> str | None:
                 shelf.leader[neighbours.rows[entries]] == product
             ].sum()
         pulls.append(pull * weight)
-    return catalog.ids[visited[np.argmax(pulls)]] if max(pulls) > 0 else None
+    return catalog.id_of(visited[np.argmax(pulls)]) if max(pulls) > 0 else None
 
 
 def trace(
     catalog: Catalog, plan: Plan, item_id: str, choose: Callable[[Query], np.ndarray]
 ) -> Trace:
     """`choose` is the last stage of ranking: the places of the candidates that a query shows."""
-    if (item := catalog.numbers.get(item_id)) is None:
+    if not len(known := catalog.known([item_id])):
         return Trace("unknown", "no event or catalogue write has named this item")
+    item = int(known[0])
     if barred := _barred(catalog, plan, item):
         return barred
     query, product = plan.query, catalog.shelf.leader[item]
@@ -87,7 +88,7 @@ def trace(
         )
     place, shown = found[0], choose(query).tolist()
     if (variant := plan.candidates[VARIANT, place]) != item:
-        return Trace("variant", f"its group is represented by {catalog.ids[variant]!r}")
+        return Trace("variant", f"its group is represented by {catalog.id_of(variant)!r}")
     if place in shown:
         return Trace("listed", "it is in the list", shown.index(place) + 1)
     if query.cap and place in choose(dataclasses.replace(query, cap=None)):

@@ -11,12 +11,13 @@ from safetensors.numpy import save_file
 
 from nextpick.errors import UserError
 from nextpick.ranking.blend import Blend
+from nextpick.ranking.ids import ItemIds
 from nextpick.ranking.steps import Gru
 from nextpick.ranking.tokens import Tokenizer
 
 FORMAT = 1
 ARRAYS, DESCRIPTION = "arrays.safetensors", "model.json"
-DTYPES = {"F32": np.float32, "F64": np.float64, "I8": np.int8, "I32": np.int32, "I64": np.int64}
+DTYPES = {"F32": "f4", "F64": "f8", "U8": "u1", "I8": "i1", "I32": "i4", "I64": "i8"}
 
 
 class Neighbours(NamedTuple):
@@ -32,6 +33,7 @@ class Items(NamedTuple):
 
     row_of: np.ndarray  # [items]
     hashes: np.ndarray  # [items]
+    by_hash: np.ndarray  # [items] int64: the order that sorts them
     heat: np.ndarray  # [items, columns]: the trends at the model's clock
     vectors: np.ndarray  # [rows, width]: the GRU's
     codes: np.ndarray  # [rows, width]: the same in 8 bits, for scanning
@@ -51,6 +53,7 @@ class Taste(NamedTuple):
 
 
 class Arrays(NamedTuple):
+    ids: ItemIds
     items: Items
     gru: Gru
     taste: Taste
@@ -70,7 +73,6 @@ class Index(NamedTuple):
 @dataclass
 class Model:
     arrays: Arrays
-    item_ids: list[str]
     behaviors: list[str]  # the target comes first
     item_tokenizer: Tokenizer
     user_tokenizer: Tokenizer
@@ -78,6 +80,10 @@ class Model:
     store_id: str = ""
     last_event: int = 0
     indexes: dict[str, Index] = field(default_factory=dict)  # by the name in `searched`
+
+    @property
+    def item_ids(self) -> ItemIds:
+        return self.arrays.ids
 
     @property
     def target(self) -> str:
@@ -105,7 +111,7 @@ class Model:
         save_file(arrays, folder / ARRAYS)
         for name, index in self.indexes.items():
             index.data.tofile(folder / f"{name}.faiss")
-        plain = ("item_ids", "behaviors", "clock", "store_id", "last_event")
+        plain = ("behaviors", "clock", "store_id", "last_event")
         description = {name: getattr(self, name) for name in plain} | {
             "format": FORMAT,
             "item_tokenizer": self.item_tokenizer.to_json(),
@@ -145,14 +151,15 @@ class Model:
         def empty(dimensions: int, dtype: type = np.float32) -> np.ndarray:
             return np.zeros((0,) * dimensions, dtype)
 
-        numbers = empty(1, np.int32), empty(1, np.int64)
+        numbers = empty(1, np.int32), empty(1, np.int64), empty(1, np.int64)
         vectors = empty(2), empty(2, np.int8), empty(1)
         items = Items(*numbers, empty(2, np.float64), *vectors, empty(1), empty(2), empty(1))
         gru = Gru(*(empty(2) for _ in Gru._fields))
         taste = Taste(empty(2), empty(2), empty(1, np.int64), np.ones(1, np.float32))
         none = Neighbours(np.zeros(1, np.int64), empty(1, np.int32), empty(2))
-        arrays = Arrays(items, gru, taste, none, none, Blend.linear({}), Blend.linear({}))
-        return cls(arrays, [], ["purchase"], Tokenizer([], {}), Tokenizer([], {}), clock=0.0)
+        blends = Blend.linear({}), Blend.linear({})
+        arrays = Arrays(ItemIds.of([]), items, gru, taste, none, none, *blends)
+        return cls(arrays, ["purchase"], Tokenizer([], {}), Tokenizer([], {}), clock=0.0)
 
 
 def _map_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -57,6 +57,7 @@ class Ranked(NamedTuple):
     item_ids: list[str]
     scores: list[float]
     reasons: list[str]
+    hashes: list[int]  # `item_hash` of each
     more: bool  # whether another page would hold anything
     explanations: list[Explanation] | None = None
 

@@ -1,6 +1,7 @@
-"""Top-k inner-product search over a model's vectors: the one stage that depends on the device."""
+"""Top-k inner-product search over a model's vectors, and the choice of what does it."""
 
 import importlib.util
+import timeit
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,9 @@ from nextpick.ranking.model import Index
 MOST_RESULTS = 2_048
 # Up to here exact search on a CPU is about as quick as an index or a GPU launch.
 EXACT_ROWS = 20_000
-SCORES_AT_ONCE = 1 << 25
+TRIAL_BATCH, TRIAL_COUNT = 16, 96
+# A GPU must win clearly, so that replicas on like machines choose alike.
+CLEAR_LEAD = 1.5
 
 
 class Searcher(Protocol):
@@ -25,18 +28,19 @@ def has_faiss() -> bool:
 
 
 def open_searcher(vectors: np.ndarray, index: Index | None, device: str) -> Searcher:
-    on_gpu = (device == "cuda" or len(vectors) > EXACT_ROWS) and has_cuda(device)
-    if has_faiss():
-        import faiss
+    if not ((device == "cuda" or len(vectors) > EXACT_ROWS) and has_cuda(device)):
+        return _on_cpu(vectors, index)
+    on_gpu = _on_gpu(vectors, index)
+    if device == "cuda":
+        return on_gpu
+    return clearly_faster(on_gpu, _on_cpu(vectors, index), vectors[:TRIAL_BATCH])
 
-        if not on_gpu:
-            return FaissSearcher(_restore(index) if index else _flat(vectors))
-        if faiss.get_num_gpus():
-            # Fast-scan indexes cannot move to a GPU, where exact search is quick enough.
-            return FaissSearcher(
-                faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, _flat(vectors))
-            )
-    return TorchSearcher(vectors, "cuda" if on_gpu else "cpu")
+
+def clearly_faster(challenger: Searcher, holder: Searcher, queries: np.ndarray) -> Searcher:
+    def seconds(searcher: Searcher) -> float:
+        return min(timeit.repeat(lambda: searcher.search(queries, TRIAL_COUNT), number=1))
+
+    return challenger if CLEAR_LEAD * seconds(challenger) < seconds(holder) else holder
 
 
 class FaissSearcher:
@@ -47,28 +51,39 @@ class FaissSearcher:
         return self.index.search(queries, count)[1].astype(np.int32)
 
 
-class TorchSearcher:
-    def __init__(self, vectors: np.ndarray, device: str) -> None:
-        import torch
-
-        self._vectors = torch.from_numpy(vectors).to(device)
-
-    def search(self, queries: np.ndarray, count: int) -> np.ndarray:
-        rows = len(self._vectors)
-        found = np.full((len(queries), count), -1, np.int32)
-        step = max(SCORES_AT_ONCE // rows, 1)
-        for first in range(0, len(queries), step):
-            scores = self._vectors.new_tensor(queries[first : first + step]) @ self._vectors.T
-            found[first : first + step, :rows] = scores.topk(min(count, rows)).indices.cpu().numpy()
-        return found
-
-
-def _flat(vectors: np.ndarray) -> Any:
+def movable_index(vectors: np.ndarray, saved: Index | None) -> Any:
+    """Fast-scan codes cannot move to a GPU, so the saved cells are filled with whole vectors."""
     import faiss
 
-    index = faiss.IndexFlatIP(vectors.shape[1])
+    if saved is None or saved.probes > MOST_RESULTS:
+        index: Any = faiss.IndexFlatIP(vectors.shape[1])
+    else:
+        coded = _restore(saved)
+        cells = faiss.clone_index(coded.quantizer)
+        index = faiss.IndexIVFFlat(cells, coded.d, coded.nlist, faiss.METRIC_INNER_PRODUCT)
+        index.nprobe = saved.probes
     index.add(vectors)
     return index
+
+
+def _on_cpu(vectors: np.ndarray, index: Index | None) -> Searcher:
+    if has_faiss():
+        return FaissSearcher(_restore(index) if index else movable_index(vectors, None))
+    from nextpick.ranking.tensors import TorchSearcher
+
+    return TorchSearcher(vectors, "cpu")
+
+
+def _on_gpu(vectors: np.ndarray, index: Index | None) -> Searcher:
+    from nextpick.ranking.tensors import TorchSearcher
+
+    if has_faiss():
+        import faiss
+
+        if faiss.get_num_gpus():
+            resources, movable = faiss.StandardGpuResources(), movable_index(vectors, index)
+            return FaissSearcher(faiss.index_cpu_to_gpu(resources, 0, movable))
+    return TorchSearcher(vectors, "cuda")
 
 
 def _restore(saved: Index) -> Any:

@@ -22,10 +22,11 @@ from nextpick.ranking.recipes import FOR_YOU, Recipe, Recipes
 from nextpick.ranking.rerank import pool_size, rerank
 from nextpick.ranking.sources import Sources
 from nextpick.ranking.trends import Trends
-from nextpick.ranking.visitor import Visitor, Visitors
+from nextpick.ranking.visitor import Stepper, Visitor, Visitors
 from nextpick.records import Attributes, Event, Item, Rules, Value
 
 NO_VECTOR = np.empty(0, np.float32)
+TO_COME = np.empty(0, np.float32)  # the GRU's query, which is computed for the whole batch
 NO_QUOTAS = np.empty((0, 0), np.int32), NO_ITEMS
 ABOUT_ITEMS = ("similar", "bought_together")
 # The recipes' quotas suit lists up to this long; longer ones, and capped ones, get multiples.
@@ -55,6 +56,12 @@ class Shop:
         self.recipes = Recipes(self.model.arrays)
         self._trained = model is not None
         self._on_stage = on_stage
+        self.stepper: Stepper | None = None
+        # Not for `auto`: getting a step ready for a GPU takes the CPU as long as the step itself.
+        if model and device == "cuda":
+            from nextpick.ranking import tensors
+
+            self.stepper = tensors.stepper(model.arrays.gru, device)
 
     def recommend(self, asks: Sequence[tuple[Query, Visitor]]) -> list[Ranked]:
         began = time.perf_counter()
@@ -74,7 +81,14 @@ class Shop:
         if self._trained:
             personal = [v for query, v in asks if query.scenario in ("for_you", "up_next")]
             self.sources.suggest(personal, FOR_YOU.mbccl)
-        return [self._plan(query, visitor) for query, visitor in asks]
+        plans = [self._plan(query, visitor) for query, visitor in asks]
+        waiting = [plan for plan in plans if plan.vector is TO_COME]
+        if self.stepper:
+            glancing = [plan.visitor for plan in waiting if "item_ids" in plan.bans]
+            self.visitors.step_together(glancing, self.stepper)
+        for plan in waiting:
+            plan.vector = self.visitors.query(plan.visitor)
+        return plans
 
     def retrieve(self, plans: Sequence[Plan]) -> None:
         self.sources.search(plans)
@@ -118,16 +132,16 @@ class Shop:
             self.catalog.attributes.column(name)
 
     def attributes(self, item_id: str, names: Sequence[str]) -> dict[str, Value]:
-        return self.catalog.attributes.get(self.catalog.numbers[item_id], names)
+        return self.catalog.attributes.get(self.catalog.known([item_id])[0], names)
 
     def warm(self) -> None:
         """Compile the kernels and touch the model, so that no request has to."""
         for shop in (self, Shop(None, Rules(), "cpu")):
-            item_id = shop.catalog.ids[0] if shop.catalog.ids else ""
+            item_id = shop.catalog.id_of(0) if shop.catalog.size else "any"
             events = [Event(0, item_id, "view", shop.clock)]
             if shop is not self:
                 shop.observe(events)
-            visitor = shop.visitor(events if shop.catalog.ids else [])
+            visitor = shop.visitor(events if shop.catalog.size else [])
             shop.recommend([(Query(), visitor), (Query(only=[item_id]), shop.visitor([]))])
 
     @property
@@ -152,17 +166,17 @@ class Shop:
 
     def observe(self, events: Sequence[Event]) -> None:
         """Count everybody's new events, in order of arrival, towards the trends."""
-        number, target = self.catalog.number, self.model.target
-        numbered = [(number(e.item_id), e.behavior, e.timestamp) for e in events]
+        numbers, target = self.catalog.numbers([e.item_id for e in events]), self.model.target
+        numbered = [(i, e.behavior, e.timestamp) for i, e in zip(numbers.tolist(), events, strict=True)]
         counted = [(i, b == target, t) for i, b, t in numbered if self.rules.is_interest(b)]
         if counted:
             items, is_target, times = zip(*counted, strict=True)
             columns = np.array(items, np.int32), np.array(is_target), np.array(times, float)
             self.trends.add(self.catalog.shelf, *columns)
 
-    def recount(self, item_ids: Iterable[str], events: Sequence[Event]) -> None:
+    def recount(self, item_ids: Sequence[str], events: Sequence[Event]) -> None:
         """After an erasure: `events` are all that remain of those observed for these items."""
-        self.trends.forget(self.catalog.shelf, np.array(self.catalog.known(item_ids), np.int32))
+        self.trends.forget(self.catalog.shelf, self.catalog.known(item_ids))
         self.observe(events)
 
     def visitor(
@@ -184,18 +198,18 @@ class Shop:
 
     def _plan(self, query: Query, visitor: Visitor) -> Plan:
         catalog = self.catalog
-        looked_at = catalog.known(query.item_ids)
+        looked_at = catalog.known(query.item_ids) if query.item_ids else NO_ITEMS
         bans = {"disliked": visitor.disliked}
         repeats = self.rules.repeats if query.repeats is None else query.repeats
         if not repeats and query.scenario != "buy_again":
             bans["repeat"] = visitor.bought
-        if looked_at:
-            bans["item_ids"] = np.array(looked_at, np.int32)
+        if len(looked_at):
+            bans["item_ids"] = looked_at
         if query.exclude:
-            bans["excluded"] = np.array(catalog.known(query.exclude), np.int32)
+            bans["excluded"] = catalog.known(query.exclude)
         if len(query.served):
             bans["earlier_page"] = catalog.with_hashes(query.served)
-        strategy, recipe, seen, vector = self._approach(query, visitor, looked_at)
+        strategy, recipe, seen, vector = self._approach(query, visitor, looked_at.tolist())
         depth = math.ceil(query.count / USUAL_COUNT) * (CAP_DEPTH if query.cap else 1)
         return Plan(
             query,
@@ -231,7 +245,7 @@ class Shop:
             if visitor.suggested is None:
                 self.sources.suggest([visitor], FOR_YOU.mbccl)
         recipe = recipes.for_you if len(visitor.history) else recipes.newcomer
-        return strategy, recipe, visitor, visitors.query(visitor)
+        return strategy, recipe, visitor, TO_COME
 
     def _blend(self, plan: Plan) -> None:
         features = self.features(plan)
@@ -301,16 +315,13 @@ class Shop:
 
     def _arrange(self, plan: Plan) -> Ranked:
         places, scores = self._choose(plan, plan.query)
-        chosen, ids, reasons = (
-            plan.candidates.take(places, 1).tolist(),
-            self.catalog.ids,
-            plan.recipe.reasons,
-        )
+        chosen, reasons = plan.candidates.take(places, 1), plan.recipe.reasons
         return Ranked(
             plan.strategy,
-            [ids[item] for item in chosen[VARIANT]],
+            self.catalog.ids(chosen[VARIANT]),
             scores.tolist(),
-            [reasons[sources] for sources in chosen[SOURCES]],
+            [reasons[sources] for sources in chosen[SOURCES].tolist()],
+            self.catalog.shelf.hashes.take(chosen[VARIANT]).tolist(),
             len(plan.relevance) > len(places),
             explain.explanations(self.catalog, plan, places) if plan.query.explain else None,
         )

@@ -58,7 +58,7 @@ class Sources:
         waiting = defaultdict(list)
         for plan in plans:
             if len(plan.vector):
-                share = plan.allowed.size / len(self._catalog.ids)
+                share = plan.allowed.size / self._catalog.size
                 count = (self._wanted(plan) + len(plan.banned)) / max(share, SMALL_SHARE)
                 if plan.allowed.size <= FEW_ITEMS or share < SMALL_SHARE or count > MOST_RESULTS:
                     self._search_exactly(plan)

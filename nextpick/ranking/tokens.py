@@ -18,7 +18,7 @@ class Tokenizer:
     def __init__(self, tokens: Sequence[Sequence[str]], edges: dict[str, list[float]]) -> None:
         self.tokens = [(name, text) for name, text in tokens]
         self.edges = edges
-        self._numbers = {token: number for number, token in enumerate(self.tokens)}
+        self.numbers = {token: number for number, token in enumerate(self.tokens)}
 
     @classmethod
     def fit(cls, owners: Sequence[Attributes]) -> "Tokenizer":
@@ -36,7 +36,7 @@ class Tokenizer:
         return cls(shared, edges)
 
     def encode(self, attributes: Attributes) -> list[int]:
-        known = {self._numbers.get(token, -1) for token in self._split(attributes)} - {-1}
+        known = {self.numbers.get(token, -1) for token in self._split(attributes)} - {-1}
         return sorted(known)[:MOST_TOKENS_EACH]
 
     def to_json(self) -> dict[str, Any]:

@@ -1,19 +1,21 @@
 """A visitor's history, and the model state that is cached with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from nextpick.ranking.catalog import NO_ITEMS, Catalog, item_hash
 from nextpick.ranking.model import Model
-from nextpick.ranking.steps import BEHAVIOR, ITEM, TIME, advance, window_start
+from nextpick.ranking.steps import BEHAVIOR, ITEM, PAUSE_EDGES, PAUSES, TIME, advance, window_start
 from nextpick.records import Attributes, Event, Rules
 
 NO_HISTORY = np.empty((0, 4))
 OBJECT_BYTES = 2_000
 FOLDED_EVENTS = 64
 FOLD_WEIGHTS = 0.5 ** (np.arange(FOLDED_EVENTS)[::-1] / 16)
+
+Stepper = Callable[[np.ndarray], np.ndarray]  # `tensors.glance`, on some device
 
 
 def taste_key(visitor_id: str, last_event: int) -> int:
@@ -77,9 +79,9 @@ class Visitors:
         """`events` arrived after all that the visitor holds."""
         rows: list[float] = []
         bought, disliked = [], []
-        rules, target, number = self._rules, self._model.target, self._catalog.number
-        for _, item_id, behavior, time, rating in sorted(events):
-            item = number(item_id)
+        rules, target, events = self._rules, self._model.target, sorted(events)
+        items = self._catalog.numbers([event.item_id for event in events]).tolist()
+        for item, (_, _, behavior, time, rating) in zip(items, events, strict=True):
             if behavior in rules.negative:
                 disliked.append(item)
             elif behavior not in rules.ignored:
@@ -119,20 +121,50 @@ class Visitors:
 
     def query(self, visitor: Visitor) -> np.ndarray:
         """The GRU's guess at the next item's vector. Reads only the events that it has not read."""
-        count, catalog = len(visitor.history), self._catalog
-        if visitor.epoch != catalog.epoch:
-            visitor.epoch = catalog.epoch
-            if (visitor.history[:, ITEM] >= len(self._model.item_ids)).any():
-                visitor.memory = None
-        memory, first = visitor.memory, visitor.remembered
-        if memory is None or first < count:
-            if memory is None or window_start(first) != window_start(count):
-                memory, first = visitor.start, window_start(count)
-            shelf = catalog.shelf
-            tables = shelf.vectors, shelf.new_vectors, shelf.row_of
-            memory = advance(self._gru, *tables, visitor.history, first, memory)
-            visitor.memory, visitor.remembered = memory, count
+        memory, first = self._resumption(visitor)
+        if first < len(visitor.history) or memory is visitor.start:
+            memory = visitor.memory = self._advance(visitor.history, first, memory)
+            visitor.remembered = len(visitor.history)
         return memory[len(memory) - len(self._gru.head) :]
+
+    def step_together(self, visitors: Sequence[Visitor], stepper: Stepper) -> None:
+        """Takes the last step of copies from `looking_at`.
+
+        A state that is kept always comes from the CPU, so that it equals a replay to the last bit.
+        """
+        if visitors:
+            memories = stepper(np.array(list(map(self._last_step, visitors)), np.float32))
+            for visitor, memory in zip(visitors, memories, strict=True):
+                visitor.memory, visitor.remembered = memory, len(visitor.history)
+
+    def _last_step(self, visitor: Visitor) -> np.ndarray:
+        """The state and pools before it, its item's vector, behavior and pause, and its number."""
+        history, shelf, count = visitor.history, self._catalog.shelf, len(visitor.history)
+        memory, first = self._resumption(visitor)
+        if first < count - 1 or memory is visitor.start:
+            memory = self._advance(history[:-1], first, memory)
+        row, rows = shelf.row_of[int(history[-1, ITEM])], len(shelf.vectors)
+        vector = shelf.vectors[row] if row < rows else shelf.new_vectors[row - rows]
+        pause = PAUSES - 1
+        if count > 1:
+            pause = int(PAUSE_EDGES.searchsorted(history[-1, TIME] - history[-2, TIME]))
+        numbers = history[-1, BEHAVIOR], pause, count - window_start(count)
+        return np.concatenate([memory[: -len(vector)], vector, numbers])
+
+    def _resumption(self, visitor: Visitor) -> tuple[np.ndarray, int]:
+        """The latest memory that still holds, and how many events it covers."""
+        if visitor.epoch != self._catalog.epoch:
+            visitor.epoch = self._catalog.epoch
+            if (visitor.history[:, ITEM] >= self._catalog.trained).any():
+                visitor.memory = None
+        start = window_start(len(visitor.history))
+        if visitor.memory is None or window_start(visitor.remembered) != start:
+            return visitor.start, start
+        return visitor.memory, visitor.remembered
+
+    def _advance(self, history: np.ndarray, first: int, memory: np.ndarray) -> np.ndarray:
+        shelf = self._catalog.shelf
+        return advance(self._gru, shelf.vectors, shelf.new_vectors, shelf.row_of, history, first, memory)
 
     def taste(self, visitor: Visitor) -> np.ndarray:
         """The direction of the learned vector, plus that of the recent items' (a fold-in)."""

@@ -5,7 +5,6 @@ import struct
 import zlib
 from collections.abc import Sequence
 
-from nextpick.ranking.catalog import Catalog
 from nextpick.ranking.query import InvalidQuery, Ranked
 
 MOST_SERVED = 1_000
@@ -13,13 +12,11 @@ WORD = 8  # bytes of a hash, and of the checksum before the first
 LONGEST_CURSOR = (MOST_SERVED * WORD // 3 + 1) * 4
 
 
-def next_cursor(served: Sequence[int], page: Ranked, catalog: Catalog) -> str | None:
+def next_cursor(served: Sequence[int], page: Ranked) -> str | None:
     count = len(served) + len(page.item_ids)
     if not page.more or not page.item_ids or count >= MOST_SERVED:
         return None
-    # Looking the hashes up is several times faster than `item_hash`.
-    shown = map(catalog.shelf.hashes.item, map(catalog.numbers.__getitem__, page.item_ids))
-    hashes = struct.pack(f"<{count}q", *served, *shown)
+    hashes = struct.pack(f"<{count}q", *served, *page.hashes)
     return base64.urlsafe_b64encode(_checksum(hashes) + hashes).decode()
 
 

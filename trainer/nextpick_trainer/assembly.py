@@ -5,6 +5,7 @@ import torch
 
 from nextpick.ranking.blend import Blend
 from nextpick.ranking.catalog import Catalog, item_hash
+from nextpick.ranking.ids import ItemIds
 from nextpick.ranking.model import Arrays, Items, Model, Taste
 from nextpick.ranking.recipes import PRIOR, PRIOR_AGAIN
 from nextpick.ranking.steps import Gru
@@ -30,9 +31,11 @@ def assemble(
     holders = np.asarray(log.row_tokens.matrix.sum(0))
     vectors = _array(network.item_vectors(torch.arange(log.row_count, device=gru.device)))
     code_steps = np.abs(vectors).max(0) / 127 + 1e-12
+    hashes = np.array([item_hash(item_id) for item_id in item_ids], np.int64)
     items = Items(
         row_of=dataset.row_of_item,
-        hashes=np.array([item_hash(item_id) for item_id in item_ids], np.int64),
+        hashes=hashes,
+        by_hash=hashes.argsort(),
         heat=np.zeros((0, COLUMNS)),
         vectors=vectors,
         codes=np.nan_to_num(vectors / code_steps).round().astype(np.int8),
@@ -42,6 +45,7 @@ def assemble(
         token_weights=np.log((log.row_count + 1) / holders).astype(np.float32),
     )
     arrays = Arrays(
+        ItemIds.of(item_ids),
         items,
         _gru(gru),
         _taste(dataset, log, mbccl),
@@ -51,7 +55,7 @@ def assemble(
         Blend.linear(PRIOR_AGAIN),
     )
     tokenizers = dataset.item_tokenizer, dataset.user_tokenizer
-    model = Model(arrays, item_ids, list(log.behaviors), *tokenizers, float(log.time.max()))
+    model = Model(arrays, list(log.behaviors), *tokenizers, float(log.time.max()))
     model.last_event = int(log.arrival.max())
     shelf = Catalog(model).shelf
     Trends(shelf, items.heat, 0.0).add(shelf, dataset.item[learned], log.behavior == 0, log.time)
@@ -83,12 +87,18 @@ def _gru(trainer: GruTrainer) -> Gru:
     )
 
 
-def _taste(dataset: Dataset, log: Log, mbccl: Embeddings) -> Taste:
+def visitor_keys(dataset: Dataset, log: Log) -> tuple[np.ndarray, np.ndarray]:
+    """The visitors who have events in `log` and their keys, by ascending key."""
     active = np.flatnonzero(np.diff(log.starts))
     last_events = np.maximum.reduceat(log.arrival, log.starts[active]).tolist()
     keys = np.array(list(map(taste_key, dataset.visitor_ids[active], last_events)), np.int64)
     order = keys.argsort()
+    return active[order], keys[order]
+
+
+def _taste(dataset: Dataset, log: Log, mbccl: Embeddings) -> Taste:
+    visitors, keys = visitor_keys(dataset, log)
     weights = mbccl.behavior_weights.astype(np.float32)
     # A row with no events is to the blend what an item posted later will be.
     items = mbccl.items * (np.bincount(log.row, minlength=log.row_count) > 0)[:, None]
-    return Taste(items, mbccl.users[active[order]], keys[order], weights / weights.max())
+    return Taste(items, mbccl.users[visitors], keys, weights / weights.max())

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import math
+import os
 import subprocess
 import sys
 import time
@@ -45,12 +46,14 @@ seconds_option = functools.partial(
 @seed_option
 @config_option
 @click.option("--every", metavar="DURATION", help="Keep retraining on new events, as in 6h or 1d.")
+@click.option("--afresh", is_flag=True, help="Do not start from the live version.")
 def train(
     target: str | None,
     time_limit: float | None,
     seed: int,
     config_file: Path | None,
     every: str | None,
+    afresh: bool,
 ) -> None:
     """Learn from the stored events, and publish a model version."""
     settings = Settings.from_environment()
@@ -58,14 +61,18 @@ def train(
     def train_once() -> None:
         deadline = time.monotonic() + (time_limit or math.inf) - OVERHEAD_SECONDS
         with compiling_ranking():
-            from nextpick_trainer import config, training
+            from nextpick_trainer import config, crew, learners, training
 
-            report(
-                training.train(settings, config.read_config(config_file), target, seed, deadline)
-            )
+            with crew.joined(settings.device):
+                if crew.rank():
+                    return learners.assist(settings.device)
+                chosen = config.read_config(config_file)
+                report(training.train(settings, chosen, target, seed, deadline, afresh))
 
     if every is None:
         train_once()
+    elif "TORCHELASTIC_RUN_ID" in os.environ:
+        raise UserError("--every does not work under torchrun; start torchrun from cron instead")
     else:
         from nextpick_trainer.config import read_config
         from nextpick_trainer.schedule import parse_duration, run_every
@@ -106,6 +113,7 @@ def compiling_ranking() -> Iterator[None]:
 
 def report(outcome: "Outcome") -> None:
     log, target = outcome.about["log"], outcome.about["target"]
+    click.echo(f"Started {outcome.about['started']}.")
     click.echo(
         f"Learned from {log['events']:,} events of {log['visitors']:,} visitors "
         f"on {log['products']:,} products."

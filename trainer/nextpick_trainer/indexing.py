@@ -74,7 +74,7 @@ def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Any:
     replay.advance(len(log))
     numbers = rng.permutation(log.visitor_count)[:SAMPLED_VISITORS]
     opened = rng.integers(log.row_count, size=len(numbers))
-    queries = [Query(item_ids=[model.item_ids[row]] * (at % 2)) for at, row in enumerate(opened)]
+    queries = [Query(item_ids=[dataset.items[row].item_id] * (at % 2)) for at, row in enumerate(opened)]
 
     def serve(searchers: dict[str, Any]) -> list[list[str]]:
         replay.shop.sources.searchers = searchers

@@ -1,15 +1,11 @@
 """From a data set to a model: fit the sources, fit the blend on what they missed, refit."""
 
-import contextlib
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from nextpick.device import choose_device
 from nextpick.errors import UserError
 from nextpick.ranking.model import Model
 from nextpick_trainer.assembly import assemble
@@ -17,18 +13,32 @@ from nextpick_trainer.blend.examples import Examples, collect_examples
 from nextpick_trainer.blend.fitting import fit_blend
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import Dataset
-from nextpick_trainer.gru.trainer import GruTrainer
+from nextpick_trainer.learners import (
+    STAGES,
+    WARM_STAGES,
+    Budget,
+    Earlier,
+    Job,
+    Learners,
+    flushing_denormals,
+)
 from nextpick_trainer.log import Log
-from nextpick_trainer.mbccl.trainer import MbcclTrainer
 from nextpick_trainer.replay import Replay
+from nextpick_trainer.weights import Weights, weights_of
 
 FEWEST_EVENTS = 20
 HELD_OUT_TARGETS = 40_000
 HELD_OUT_SHARE = 0.02, 0.2
 # Of the visitors with held-out events, so many are kept from the blend, for the release gate.
 CHECK_SHARE, CHECK_VISITORS = 0.12, 1_000
-# Each stage's part of a time limit. What one leaves unused goes to those after it.
-STAGES = {"gru": 36, "mbccl": 14, "lists": 14, "blend": 8, "again": 2, "regru": 18, "rembccl": 6}
+
+
+class Start(NamedTuple):
+    """The version that a warm training goes on from. Its blends are kept."""
+
+    version: str
+    model: Model
+    earlier: Earlier
 
 
 @dataclass(frozen=True)
@@ -37,42 +47,36 @@ class Learned:
     checkpoint: Model  # as it was before the refit
     held_out: np.ndarray  # [events]: those that the checkpoint's sources did not learn
     checks: np.ndarray  # [visitors]: those whose lists its blend did not learn either
-    examples: Examples  # what the blend learned from
+    examples: Examples | None  # what the blend learned from, if it was fitted
+    weights: tuple[Weights, Weights]  # the GRU's and MBCCL's
 
 
-class Budget:
-    def __init__(self, deadline: float) -> None:
-        self._deadline, self._left = deadline, dict(STAGES)
+def hold_out(log: Log, seen: np.ndarray | None = None) -> np.ndarray:
+    """The newest events: enough of them to teach the blend, but a small part of the log.
 
-    def until(self, stage: str) -> float:
-        now, total = time.monotonic(), sum(self._left.values())
-        return now + (self._deadline - now) * self._left.pop(stage) / total
-
-
-def hold_out(log: Log) -> np.ndarray:
-    """The newest events: enough of them to teach the blend, but a small part of the log."""
+    After a warm start they come after all that was `seen`, and are at most half of the rest.
+    """
     share = np.clip(HELD_OUT_TARGETS / np.count_nonzero(log.behavior == 0), *HELD_OUT_SHARE)
+    first = round(len(log) * (1 - share))
+    if seen is not None:
+        after_seen = np.flatnonzero(seen[log.by_time]).max(initial=-1) + 1
+        first = max(first, after_seen, len(log) - np.count_nonzero(~seen) // 2)
     held_out = np.zeros(len(log), bool)
-    held_out[log.by_time[round(len(log) * (1 - share)) :]] = True
+    held_out[log.by_time[first:]] = True
     return held_out
-
-
-@contextlib.contextmanager
-def flushing_denormals() -> Iterator[None]:
-    """The optimisers' decayed sums would slow some CPUs down many times."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 @flushing_denormals()
 def learn(
-    dataset: Dataset, config: TrainingConfig, device: str, seed: int, deadline: float = np.inf
+    dataset: Dataset,
+    config: TrainingConfig,
+    device: str,
+    seed: int,
+    deadline: float = np.inf,
+    start: Start | None = None,
 ) -> Learned:
     """`deadline` is a `time.monotonic()` value; when it comes, the best model so far is taken."""
-    log = dataset.log
+    log, earlier = dataset.log, start.earlier if start else None
     if len(log) < FEWEST_EVENTS or log.row_count < 2:
         raise UserError(
             f"the log is too small to learn from: {len(log)} events on {log.row_count} items, "
@@ -80,33 +84,51 @@ def learn(
         )
     if config.gru.cell != "gru":
         raise UserError("only a GRU can be served; gru.cell = 'lstm' is for `nextpick reproduce`")
-    held_out, budget = hold_out(log), Budget(deadline)
-    tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
-    share = min(CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
-    checks = np.random.default_rng(seed).random(log.visitor_count) < share
+    held_out = hold_out(log, earlier.seen if earlier else None)
+    budget = Budget(deadline, WARM_STAGES if start else STAGES)
+    learners = Learners(Job(log, held_out, config, seed, earlier), device)
 
-    gru = GruTrainer(log, config.gru, choose_device(device), seed)
-    gru.fit(log, held_out, budget.until("gru"))
-    mbccl = MbcclTrainer(config.mbccl, choose_device(device), seed)
-    mbccl.fit(log.select(~held_out), log.select(held_out), budget.until("mbccl"))
-    checkpoint = assemble(dataset, ~held_out, gru, mbccl.export(), config.neighbours)
-    checkpoint.check()
+    def assembled(events: np.ndarray) -> Model:
+        model = assemble(dataset, events, learners.gru, learners.mbccl.export(), config.neighbours)
+        model.check()
+        return model
 
-    replay, priors = Replay(dataset, checkpoint, ~held_out, device), checkpoint.arrays
-    fresh, again = collect_examples(
-        replay, log, held_out, config.blend.lists, seed, budget.until("lists")
-    )
-    blends: dict[str, Any] = {
-        "blend": fit_blend(fresh, checks, priors.blend, config.blend, seed, budget.until("blend")),
-        "blend_again": fit_blend(
-            again, checks, priors.blend_again, config.blend, seed, budget.until("again")
-        ),
-    }
-    checkpoint.arrays = checkpoint.arrays._replace(**blends)
-
-    gru.refit(log, budget.until("regru"))
-    mbccl.refit(log, budget.until("rembccl"))
-    model = assemble(dataset, np.ones(len(log), bool), gru, mbccl.export(), config.neighbours)
-    model.arrays = model.arrays._replace(**blends)
+    learners.fit(budget)
+    began = time.monotonic()
+    checkpoint = assembled(~held_out)
+    budget.set_aside(time.monotonic() - began)  # for the final model
+    if start:
+        checks, examples, fitted = np.ones(log.visitor_count, bool), None, start.model.arrays
+        blends = {"blend": fitted.blend, "blend_again": fitted.blend_again}
+    else:
+        tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
+        share = min(CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
+        checks = np.random.default_rng(seed).random(log.visitor_count) < share
+        replay = Replay(dataset, checkpoint, ~held_out, device)
+        blends, examples = _fit_blends(replay, log, held_out, checks, config, seed, budget)
+        del replay
+    learners.refit(budget)
+    model = assembled(np.ones(len(log), bool))
+    for each in checkpoint, model:
+        each.arrays = each.arrays._replace(**dict[str, Any](blends))
     model.check()
-    return Learned(model, checkpoint, held_out, checks, fresh)
+    weights = weights_of(learners.gru.model), weights_of(learners.mbccl.model)
+    return Learned(model, checkpoint, held_out, checks, examples, weights)
+
+
+def _fit_blends(
+    replay: Replay,
+    log: Log,
+    held_out: np.ndarray,
+    checks: np.ndarray,
+    config: TrainingConfig,
+    seed: int,
+    budget: Budget,
+) -> tuple[dict[str, Any], Examples]:
+    priors, settings = replay.shop.model.arrays, config.blend
+    fresh, again = collect_examples(
+        replay, log, held_out, settings.lists, seed, budget.until("lists")
+    )
+    blend = fit_blend(fresh, checks, priors.blend, settings, seed, budget.until("blend"))
+    repeat = fit_blend(again, checks, priors.blend_again, settings, seed, budget.until("again"))
+    return {"blend": blend, "blend_again": repeat}, fresh

@@ -17,6 +17,7 @@ from nextpick.db.writes import store_rules
 from nextpick.device import has_cuda
 from nextpick.errors import UserError
 from nextpick.settings import Settings
+from nextpick_trainer import warm
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import Dataset
 from nextpick_trainer.evaluation.questions import find_dislikes
@@ -44,6 +45,7 @@ def train(
     target: str | None = None,
     seed: int = 0,
     deadline: float = math.inf,
+    afresh: bool = False,
 ) -> Outcome:
     """`deadline` is a `time.monotonic()` value."""
     has_cuda(settings.device)  # fails now, rather than after reading the log
@@ -53,7 +55,7 @@ def train(
             store_rules(database, config.shop)
         expire(database)
         try:
-            outcome = _publish(settings, database, artifacts, config, target, seed, deadline)
+            outcome = _publish(settings, database, artifacts, config, target, seed, deadline, afresh)
         except Exception as error:
             detail = str(error) if isinstance(error, UserError) else type(error).__name__
             with contextlib.suppress(UserError):
@@ -75,6 +77,7 @@ def _publish(
     target: str | None,
     seed: int,
     deadline: float,
+    afresh: bool,
 ) -> Outcome:
     began = time.monotonic()
     snapshot = read_snapshot(database)
@@ -83,7 +86,15 @@ def _publish(
     del snapshot
     reserve = EXPORT_SECONDS + EXPORT_PER_READING * (time.monotonic() - began)
     reserve += gate_seconds(dataset, deadline - began)
-    learned = learn(dataset, config, settings.device, seed, deadline - reserve)
+    start, lineage = None, warm.Lineage.new(dataset, head, config, seed, deadline - began)
+    try:
+        if afresh:
+            raise warm.MustStartAfresh("--afresh was given")
+        start, lineage = warm.find_start(artifacts, database, dataset, head, lineage)
+        started = f"from version {start.version}"
+    except UserError as obstacle:
+        started = f"afresh: {obstacle}"
+    learned = learn(dataset, config, settings.device, seed, deadline - reserve, start)
     model = learned.model
     model.store_id, model.last_event = head.store_id, head.last_event
     index = add_indexes(model, dataset, seed)
@@ -95,6 +106,8 @@ def _publish(
         "last_event": head.last_event,
         "target": model.target,
         "seed": seed,
+        "started": started,
+        "lineage": lineage._asdict(),
         "log": _describe(dataset),
         "cut_offs": {"checkpoint": learned.checkpoint.clock, "model": model.clock},
         "index": index,
@@ -103,6 +116,7 @@ def _publish(
     }
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
+        warm.save_weights(Path(folder), dataset, learned)
         version = artifacts.publish(Path(folder), about)
     return Outcome(version, verdict.passed, about)
 

@@ -40,7 +40,7 @@ async def recommend(
         "model_version": view.live.release.version,
         "strategy": ranked.strategy,
         "degraded": view.degraded,
-        "next_cursor": next_cursor(query.served, ranked, view.live.shop.catalog),
+        "next_cursor": next_cursor(query.served, ranked),
         "items": items,
     }
     return json_response(answer | {"experiment": arm.label} if arm else answer)

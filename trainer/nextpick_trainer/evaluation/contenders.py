@@ -40,6 +40,7 @@ def blends_without(
     learned: Learned, config: BlendConfig, seed: int, deadline: float
 ) -> dict[str, Blend]:
     """The blend, fitted anew without each source in turn."""
+    assert learned.examples is not None  # an evaluation always starts afresh
     blends, prior = {}, Blend.linear(PRIOR)
     for done, source in enumerate(SOURCES):
         now = time.monotonic()

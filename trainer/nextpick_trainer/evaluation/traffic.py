@@ -27,7 +27,7 @@ class Traffic:
         self.shop.warm()
         self._numbers = np.full(len(dataset.items), UNMET, np.int32)
         # The log's row of each of the shop's items.
-        self.row_of = np.full(len(model.item_ids) + len(dataset.items), UNMET, np.int32)
+        self.row_of = np.full(model.item_ids.size + len(dataset.items), UNMET, np.int32)
         self._known = 0
         self._visitors: dict[int, tuple[Visitor, int]] = {}
         # Any other item is unknown until its first event.
@@ -73,7 +73,7 @@ class Traffic:
         if len(unmet := np.unique(items[self._numbers[items] == UNMET])):
             entries = [self._dataset.items[item]._replace(available=True) for item in unmet]
             self.shop.put_items(entries)
-            self._numbers[unmet] = self.shop.catalog.known(entry.item_id for entry in entries)
+            self._numbers[unmet] = self.shop.catalog.known([entry.item_id for entry in entries])
             self.row_of[self._numbers[unmet]] = self._dataset.row_of_item[unmet]
 
     def _events(self, positions: np.ndarray) -> list[Event]:

@@ -11,11 +11,13 @@ from tqdm import tqdm
 
 from nextpick.device import training_precision
 from nextpick.errors import UserError
+from nextpick_trainer import crew
 from nextpick_trainer.gru.config import GruConfig
 from nextpick_trainer.gru.loss import LEFT_OUT, SHAPE_STEP, met_among, next_item_loss
 from nextpick_trainer.gru.model import NextItemModel
 from nextpick_trainer.gru.windows import Batch, Windows, rating_scale
 from nextpick_trainer.log import Log
+from nextpick_trainer.weights import Weights, carry_into
 
 VALIDATION_EVENTS = 6_000
 VALIDATION_RIVALS = 20_000
@@ -25,15 +27,20 @@ AVERAGING_EPOCHS = 2.0
 REFIT_EFFORT = 3.5
 # A smaller gain on validation is kept, but is not worth waiting for.
 LEAST_PROGRESS = 1.002
+# After a warm start: passes over the new events, and the share of the learning rate.
+CATCH_UP_PASSES = 3
+CATCH_UP_RATE = 0.5
 
 
 class GruTrainer:
     def __init__(self, log: Log, config: GruConfig, device: torch.device, seed: int) -> None:
         self.config, self.device = config, device
-        self.rng = np.random.default_rng(seed)
+        self.rng = np.random.default_rng(seed + crew.rank())
         torch.manual_seed(seed)
         self.ratings = rating_scale(log)
         self.learner = NextItemModel(log, config).to(device)
+        if crew.rank():  # all start from the same weights, but drop out on their own
+            torch.manual_seed(seed + crew.rank())
         # A running mean of the learner's weights: steadier, and better, than any one step's.
         self.model = copy.deepcopy(self.learner).eval().requires_grad_(False)
         self.optimizer = torch.optim.AdamW(
@@ -60,11 +67,12 @@ class GruTrainer:
         for epoch in progress:
             self._epoch(windows, deadline)
             gain = self._gain(checks, torch.from_numpy(rivals).to(self.device)) if checks else epoch
+            gain = crew.leaders(gain)
             progress.set_postfix(validation=f"{gain:.4f}")
             stale = 0 if gain > best * LEAST_PROGRESS else stale + 1
             if gain > best:
                 best, kept, self.best_epoch = gain, copy.deepcopy(self.model.state_dict()), epoch
-            if stale >= self.config.patience or time.monotonic() > deadline:
+            if stale >= self.config.patience or crew.leaders(time.monotonic() > deadline):
                 break
         progress.close()
         if kept is not None:
@@ -76,28 +84,42 @@ class GruTrainer:
         windows = Windows(log, self.ratings)
         epochs = max(2, round(self.best_epoch * REFIT_EFFORT * self.held_out_share))
         for _ in tqdm(range(epochs), "GRU on all events", unit="epoch", disable=None):
-            if time.monotonic() < deadline:
+            if crew.leaders(time.monotonic() < deadline):
                 self._epoch(windows, deadline)
 
-    def _epoch(self, windows: Windows, deadline: float) -> None:
+    def resume(self, weights: Weights) -> None:
+        carry_into(self.learner, weights)
+        self.model.load_state_dict(self.learner.state_dict())
+        self.optimizer.param_groups[0]["lr"] *= CATCH_UP_RATE
+
+    def catch_up(self, log: Log, new: np.ndarray, deadline: float) -> None:
+        """Go over the windows with `new` events, and over as many others, which it must not forget."""
+        windows = Windows(log, self.ratings)
+        active = np.bincount(log.visitor, new, log.visitor_count) > 0
+        for _ in tqdm(range(CATCH_UP_PASSES), "GRU on new events", unit="pass", disable=None):
+            replayed = self.rng.random(len(active)) < active.mean()
+            self._epoch(windows, deadline, new | replayed[log.visitor])
+
+    def _epoch(self, windows: Windows, deadline: float, among: np.ndarray | None = None) -> None:
         log, precision = windows.log, training_precision(self.device)
         odds = np.sqrt(np.bincount(log.row, minlength=log.row_count))
         for model in self.learner, self.model:
             model.known.copy_(torch.from_numpy(odds > 0))
         chances = odds / odds.sum()
         ladder = np.cumsum(chances)
-        horizon = AVERAGING_EPOCHS * len(log) / self.batch_events
-        for batch in windows.batches(self.batch_events, self.rng, self.device):
-            if time.monotonic() > deadline:
+        step_events = self.batch_events * crew.size()
+        horizon = AVERAGING_EPOCHS * len(log) / step_events
+        for starts, sizes in crew.share(windows.plan(self.batch_events, self.rng, among)):
+            if crew.leaders(time.monotonic() > deadline):
                 break
-            if not batch.wanted.any():
-                continue
-            sample, log_weights = self._negatives(chances, ladder)
-            loss = next_item_loss(
-                self.learner, batch, sample, log_weights, self.config.lookahead, precision
-            )
             self.optimizer.zero_grad()
-            (loss / self.batch_events).backward()
+            if (batch := windows.batch(starts, sizes, self.device)).wanted.any():
+                sample, log_weights = self._negatives(chances, ladder)
+                loss = next_item_loss(
+                    self.learner, batch, sample, log_weights, self.config.lookahead, precision
+                )
+                (loss / step_events).backward()
+            crew.add_gradients(self.learner)
             self.optimizer.step()
             self.steps += 1
             if self.steps % AVERAGING_EVERY == 1:
@@ -128,7 +150,8 @@ class GruTrainer:
 
     def _validation_batches(self, windows: Windows) -> list[Batch]:
         chosen, events = [], 0
-        for batch in windows.batches(self.batch_events, self.rng, self.device):
+        for starts, sizes in windows.plan(self.batch_events, self.rng):
+            batch = windows.batch(starts, sizes, self.device)
             if wanted := int(batch.wanted.sum()):
                 chosen.append(batch)
                 events += wanted

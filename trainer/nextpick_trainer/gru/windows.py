@@ -1,6 +1,5 @@
 """Cutting histories into batches of windows with little padding."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,10 +38,13 @@ class Windows:
         # Returns to an item are left to the blend, which sees the visitor's history.
         self.wanted = log.is_first() if wanted is None else log.is_first() & wanted
 
-    def batches(
-        self, events: int, rng: np.random.Generator, device: torch.device
-    ) -> Iterator[Batch]:
-        """One pass in random order, with long histories cut at fresh places."""
+    def plan(
+        self, events: int, rng: np.random.Generator, among: np.ndarray | None = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """One pass in random order, as each batch's starts and sizes.
+
+        Long histories are cut at fresh places. `among` marks events, whose windows alone are taken.
+        """
         log = self.log
         lengths = np.diff(log.starts)
         shift = np.where(
@@ -51,12 +53,12 @@ class Windows:
         place = np.arange(len(log)) - log.starts[log.visitor] + shift[log.visitor]
         starts = np.flatnonzero(self.opens | (place % LONGEST_WINDOW == 0))
         sizes = np.diff(starts, append=len(log))
-        useful = np.flatnonzero(np.add.reduceat(self.wanted, starts))
+        wanted = self.wanted if among is None else self.wanted & among
+        useful = np.flatnonzero(np.add.reduceat(wanted, starts))
         useful = useful[np.argsort(sizes[useful] * rng.uniform(1, 1.3, len(useful)))]
         cuts = np.flatnonzero(np.diff(np.cumsum(sizes[useful]) // events)) + 1
         groups = np.split(useful, cuts) if len(useful) else []
-        for at in rng.permutation(len(groups)):
-            yield self.batch(starts[groups[at]], sizes[groups[at]], device)
+        return [(starts[groups[at]], sizes[groups[at]]) for at in rng.permutation(len(groups))]
 
     def batch(self, starts: np.ndarray, sizes: np.ndarray, device: torch.device) -> Batch:
         steps = np.arange(sizes.max())

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from nextpick.device import training_precision
 from nextpick.errors import UserError
+from nextpick_trainer import crew
 from nextpick_trainer.log import Log
 from nextpick_trainer.mbccl.config import MbcclConfig
 from nextpick_trainer.mbccl.export import Embeddings, Exporter
@@ -18,10 +19,12 @@ from nextpick_trainer.mbccl.model import Mbccl
 from nextpick_trainer.mbccl.objective import Objective
 from nextpick_trainer.mbccl.propagation import Propagation
 from nextpick_trainer.mbccl.validation import Validation
+from nextpick_trainer.weights import Weights, carry_into
 
 __all__ = ["Embeddings", "MbcclTrainer"]
 
 REFIT_RATE = 0.5
+RESUMED_RATE = 0.25
 # The running mean of the weights covers about this last share of the steps, or one epoch.
 AVERAGED_SHARE = 0.25
 
@@ -29,7 +32,7 @@ AVERAGED_SHARE = 0.25
 class MbcclTrainer:
     def __init__(self, config: MbcclConfig, device: torch.device, seed: int) -> None:
         self.config, self.device, self.seed = config, device, seed
-        self.random = np.random.default_rng(seed)
+        self.random = np.random.default_rng(seed + crew.rank())
         self.gains: list[float] = []  # on validation, after each epoch
 
     def fit(self, past: Log, future: Log, deadline: float) -> None:
@@ -38,8 +41,6 @@ class MbcclTrainer:
         `deadline` is a `time.monotonic()` value; there is time left for one export before it.
         """
         self._initialise(past)
-        self._load(past)
-        self._export_seconds = self.exporter.estimate_seconds()
         validation = Validation(self.objective.has, future, self.random)
         best, stale, self.gains, validation_seconds = None, 0, [], 0.0
         epochs = min(self.config.epochs, self.config.events / max(self.objective.epoch_events, 1))
@@ -49,7 +50,7 @@ class MbcclTrainer:
             if len(validation.rows) and (finished or best is not None):
                 started = time.monotonic()
                 gain = validation.gain(*self.exporter.vectors(validation.visitors))
-                validation_seconds = time.monotonic() - started
+                gain, validation_seconds = crew.leaders(gain), time.monotonic() - started
                 if gain > max(self.gains, default=-1):
                     best, stale = copy.deepcopy(self.model.state_dict()), 0
                 else:
@@ -61,11 +62,18 @@ class MbcclTrainer:
         if best is not None:
             self.model.load_state_dict(best)
 
-    def refit(self, log: Log, deadline: float) -> None:
+    def resume(self, log: Log, weights: Weights) -> None:
+        self._initialise(log)
+        carry_into(self.model, weights)
+        self._set_rate(RESUMED_RATE)
+
+    def refit(self, log: Log, deadline: float, new: np.ndarray | None = None) -> None:
         """One gentler epoch on `log`: the events that are new, and as many of the others."""
-        new = ~np.isin(log.arrival, self.objective.log.arrival)
-        del self.exporter, self.propagation  # so that two graphs' layers are never held at once
-        self._load(log)
+        if new is None:
+            new = ~np.isin(log.arrival, self.objective.log.arrival)
+        if log is not self.objective.log:
+            del self.exporter, self.propagation  # so that two graphs' layers are never held at once
+            self._load(log)
         self.learner.load_state_dict(self.model.state_dict())
         self._steps = 0
         self._set_rate(min(self._rate, REFIT_RATE))
@@ -84,7 +92,7 @@ class MbcclTrainer:
             self.learner = learner = Mbccl(config, log).to(self.device)
         # A running mean of the learner's weights: it ranks far better than any one step's.
         self.model = copy.deepcopy(learner).requires_grad_(False)
-        learner.noise = torch.Generator(self.device).manual_seed(self.seed)
+        learner.noise = torch.Generator(self.device).manual_seed(self.seed + crew.rank())
         tables = [learner.ids, learner.token_weight]
         fast = [*tables, learner.log_importance]
         network = [each for each in learner.parameters() if all(each is not one for one in fast)]
@@ -96,6 +104,8 @@ class MbcclTrainer:
         self.optimizer = torch.optim.AdamW(groups, config.learning_rate, weight_decay=0, fused=True)
         self._full_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._rate, self._steps = 1.0, 0
+        self._load(log)
+        self._export_seconds = self.exporter.estimate_seconds()
 
     def _load(self, log: Log) -> None:
         config = self.config
@@ -113,9 +123,10 @@ class MbcclTrainer:
         """Whether all batches ran."""
         learner, propagation = self.learner, self.propagation
         half = self.device.type == "cuda" and training_precision(self.device) == torch.bfloat16
-        shared = math.ceil(len(batches) / self.config.propagations)
+        batches = crew.share(batches)
+        shared = math.ceil(len(batches) * crew.size() / self.config.propagations)
         for number, events in enumerate(batches):
-            if time.monotonic() + self._export_seconds >= deadline:
+            if crew.leaders(time.monotonic() + self._export_seconds >= deadline):
                 return False
             if number % shared == 0:
                 with torch.no_grad():
@@ -127,6 +138,7 @@ class MbcclTrainer:
             loss.backward()
             if (number + 1) % shared == 0 or number + 1 == len(batches):
                 learner.layer_zero(self.graph).backward(propagation.backward())
+            crew.add_gradients(learner)
             self.optimizer.step()
             self.optimizer.zero_grad()
             self._steps += 1

@@ -1,0 +1,101 @@
+"""The two models that learn by gradient descent: the part of a training that a crew shares."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nextpick.device import choose_device
+from nextpick_trainer import crew
+from nextpick_trainer.config import TrainingConfig
+from nextpick_trainer.gru.trainer import GruTrainer
+from nextpick_trainer.log import Log
+from nextpick_trainer.mbccl.trainer import MbcclTrainer
+from nextpick_trainer.weights import Weights
+
+# Each stage's part of a time limit. What one leaves unused goes to those after it.
+STAGES = {"gru": 36, "mbccl": 14, "lists": 14, "blend": 8, "again": 2, "regru": 18, "rembccl": 6}
+WARM_STAGES = {"gru": 3, "mbccl": 2, "regru": 3, "rembccl": 2}
+
+
+class Budget:
+    def __init__(self, deadline: float, stages: Mapping[str, int] = STAGES) -> None:
+        self._deadline, self._left = deadline, dict(stages)
+
+    def until(self, stage: str) -> float:
+        now, total = time.monotonic(), sum(self._left.values())
+        return now + (self._deadline - now) * self._left.pop(stage) / total
+
+    def set_aside(self, seconds: float) -> None:
+        self._deadline -= seconds
+
+
+class Earlier(NamedTuple):
+    """What a warm training starts from, in the numbering of its own log."""
+
+    gru: Weights
+    mbccl: Weights
+    seen: np.ndarray  # [events]: those that the weights were learned from
+
+
+class Job(NamedTuple):
+    log: Log
+    held_out: np.ndarray
+    config: TrainingConfig
+    seed: int
+    earlier: Earlier | None
+
+
+@contextlib.contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """The optimisers' decayed sums would slow some CPUs down many times."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+class Learners:
+    def __init__(self, job: Job | None, device: str) -> None:
+        """Only the leader has the job, and passes it on."""
+        job = crew.leaders(job)
+        assert job is not None
+        self._job = job
+        self.gru = GruTrainer(job.log, job.config.gru, choose_device(device), job.seed)
+        self.mbccl = MbcclTrainer(job.config.mbccl, choose_device(device), job.seed)
+
+    def fit(self, budget: Budget) -> None:
+        """Learn all but the held-out events."""
+        log, held_out, _, _, earlier = self._job
+        past = log.select(~held_out)
+        if earlier is None:
+            self.gru.fit(log, held_out, budget.until("gru"))
+            self.mbccl.fit(past, log.select(held_out), budget.until("mbccl"))
+        else:
+            new = ~earlier.seen[~held_out]
+            self.gru.resume(earlier.gru)
+            self.gru.catch_up(past, new, budget.until("gru"))
+            self.mbccl.resume(past, earlier.mbccl)
+            self.mbccl.refit(past, budget.until("mbccl"), new)
+
+    def refit(self, budget: Budget) -> None:
+        """Learn the held-out events too."""
+        log, held_out, _, _, earlier = self._job
+        if earlier is None:
+            self.gru.refit(log, budget.until("regru"))
+        else:
+            self.gru.catch_up(log, ~earlier.seen, budget.until("regru"))
+        self.mbccl.refit(log, budget.until("rembccl"), held_out)
+
+
+@flushing_denormals()
+def assist(device: str) -> None:
+    """All that a process other than the leader does. The leader keeps the time."""
+    learners, budget = Learners(None, device), Budget(math.inf)
+    learners.fit(budget)
+    learners.refit(budget)
