@@ -15,6 +15,7 @@ COMMANDS = {
     "configure": "nextpick_trainer.command:configure",
     "evaluate": "nextpick_trainer.evaluation.command:evaluate",
     "reproduce": "nextpick_trainer.papers.command:reproduce",
+    "check-device": "nextpick_trainer.devices.command:check_device",
     "serve": "nextpick_service.command:serve",
     "export": "nextpick_service.export.command:export",
     "models": "nextpick.artifacts.command:models",

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
-import orjson
 from safetensors.numpy import save_file
 
 from nextpick.errors import UserError
@@ -118,13 +117,13 @@ class Model:
             "user_tokenizer": self.user_tokenizer.to_json(),
             "indexes": {name: index.probes for name, index in self.indexes.items()},
         }
-        (folder / DESCRIPTION).write_bytes(orjson.dumps(description))
+        (folder / DESCRIPTION).write_text(json.dumps(description))
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
         """The arrays are mapped, so that the workers of one machine share them."""
         try:
-            about: dict[str, Any] = orjson.loads((folder / DESCRIPTION).read_bytes())
+            about: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
             if (found := about.pop("format")) != FORMAT:
                 raise UserError(f"the model has format {found}; this nextpick reads {FORMAT}")
             mapped = _map_arrays(folder / ARRAYS)

@@ -18,7 +18,7 @@ from nextpick_trainer.evaluation.baselines import BASELINES, Baselines
 from nextpick_trainer.evaluation.metrics import accuracy, estimate
 from nextpick_trainer.evaluation.questions import Dislikes, Lists, Question, Questions
 from nextpick_trainer.evaluation.traffic import Traffic
-from nextpick_trainer.learning import Learned
+from nextpick_trainer.learning import Learned, hold_out
 
 COUNT = 10
 LISTS = 2_000
@@ -89,15 +89,12 @@ class Gate:
     ) -> None:
         self._dataset, self._dislikes, self._learned = dataset, dislikes, learned
         self._device, self._rng = device, np.random.default_rng(seed)
-        log, split = dataset.log, protocols.Split(~learned.held_out, replayed=True)
-        self._order = split.order(log)
-        self._wanted = protocols.wanted_events(log, dataset.rules.repeats)
-        moments = protocols.moments_after(log, split, self._wanted, self._rng)
-        self._moments = moments.take(learned.checks[log.visitor[moments.start]])
+        self._wanted = protocols.wanted_events(dataset.log, dataset.rules.repeats)
+        self._moments = self._after(learned.held_out)
 
     def decide(self, artifacts: Artifacts, deadline: float) -> Verdict:
         """`deadline` is a `time.monotonic()` value."""
-        learned, held_out = self._learned, self._learned.held_out
+        log, learned, held_out = self._dataset.log, self._learned, self._learned.held_out
         checkpoint = {"model": (learned.checkpoint, ~held_out)}
         # The refit has seen these events, so it can only show here that it broke the model.
         refit = {"refit": (learned.model, np.ones_like(held_out))}
@@ -107,6 +104,10 @@ class Gate:
             for rival in BASELINES
             if (fault := shown.shortfall("refit", rival))
         ]
+        if shown.visitors < FEWEST_VISITORS and (usual := hold_out(log)).sum() > held_out.sum():
+            # After a warm start few events may be new. Older ones can still show a broken model.
+            older = self._play(self._after(usual), refit, (time.monotonic() + deadline) / 2)
+            faults = [fault for rival in BASELINES if (fault := older.shortfall("refit", rival))]
         few = f"too few held-out lists to compare with the baselines: {len(shown.visitor)}"
         notes = [few] if shown.visitors < FEWEST_VISITORS else []
         try:
@@ -126,6 +127,11 @@ class Gate:
                 notes.append("not compared with the live version: the time limit came first")
         notes = notes or ["not significantly worse than the baselines or the live version"]
         return Verdict(not faults, faults or notes, shown.evaluation())
+
+    def _after(self, held_out: np.ndarray) -> Moments:
+        log, split = self._dataset.log, protocols.Split(~held_out, replayed=True)
+        moments = protocols.moments_after(log, split, self._wanted, self._rng)
+        return moments.take(self._learned.checks[log.visitor[moments.start]])
 
     def _unseen_by(self, live: Model) -> tuple[np.ndarray, Moments]:
         """The events that the live version learned, and the moments that come after them."""
@@ -150,11 +156,11 @@ class Gate:
         moments = protocols.sample_visitors(log, moments, most, LISTS_A_VISITOR, self._rng)
         questions = Questions(dataset, self._dislikes, moments, self._wanted, dataset.rules.repeats)
         rankers = [
-            functools.partial(_served, name, Traffic(dataset, self._order, *model, self._device))
+            functools.partial(_served, name, Traffic(dataset, log.by_time, *model, self._device))
             for name, model in models.items()
         ]
         deadline = max(deadline, time.monotonic() + LEAST_SECONDS)
-        answers = questions.ask([*rankers, Baselines(dataset, self._order)], deadline, self._rng)
+        answers = questions.ask([*rankers, Baselines(dataset, log.by_time)], deadline, self._rng)
         figures = {
             name: accuracy(lists, answers.wanted)
             for (name, count), lists in answers.lists.items()

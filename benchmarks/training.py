@@ -1,0 +1,92 @@
+"""How training grows with the log, and what a warm start saves.
+
+python -m benchmarks.training growth
+python -m benchmarks.training warm EVENTS.csv [--items ITEMS.csv] [--target NAME]
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+from benchmarks.commands import measured, nextpick
+from nextpick.settings import Settings
+
+MORE_EVENTS = 0.05
+EPOCH = """
+import sys, numpy
+from nextpick_trainer.dataset import build_dataset
+from nextpick_trainer.devices.timing import epoch_seconds
+from nextpick_trainer.synthetic import synthetic_events
+def epoch(events):
+    log = build_dataset(synthetic_events(events // 20, numpy.full(events // 40, 40))).log
+    return epoch_seconds(log, "cpu")
+epoch(4_000)
+print(*epoch(int(sys.argv[1])))
+"""
+
+
+@click.group()
+def main() -> None: ...
+
+
+@main.command()
+@click.option("--events", default=500_000, show_default=True, help="Of the smaller log.")
+def growth(events: int) -> None:
+    """One epoch of each model. Users and items grow with the events."""
+    click.echo("| events | GRU s | MBCCL s | peak MB |\n" + "|--:" * 4 + "|")
+    for count in events, 10 * events:
+        cost = measured(Settings(Path()), sys.executable, "-c", EPOCH, count)
+        gru, mbccl = map(float, cost.output.split())
+        click.echo(f"| {count:,} | {gru:.1f} | {mbccl:.1f} | {cost.peak_mb:,.0f} |")
+
+
+@main.command()
+@click.argument("events", type=Path)
+@click.option("--items", type=Path)
+@click.option("--target", default="purchase", show_default=True)
+@click.option("--keep", type=Path, help="Keep the homes here.")
+def warm(events: Path, items: Path | None, target: str, keep: Path | None) -> None:
+    """Each user's last new purchase is withheld with all after it, and the lists are scored on it."""
+    log, wanted = _leave_last_out(pd.read_csv(events, dtype=str), target)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = keep or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        earlier, warmed, afresh = (Settings(folder / name) for name in ("old", "warm", "afresh"))
+        cut = round(len(log) / (1 + MORE_EVENTS))
+        log[:cut].to_csv(folder / "old.csv", index=False)
+        log[cut:].to_csv(folder / "new.csv", index=False)
+        catalogue = ("--items", items) if items else ()
+        nextpick(earlier, "import", "--events", folder / "old.csv", *catalogue)
+        nextpick(earlier, "train", "--target", target)
+        nextpick(earlier, "import", "--events", folder / "new.csv")
+        click.echo(f"| not retrained | | NDCG@10 {_ndcg(earlier, wanted):.4f} |")
+        for settings, flags in (warmed, ()), (afresh, ("--afresh",)):
+            shutil.copytree(earlier.home, settings.home)
+            cost = nextpick(settings, "train", "--target", target, *flags)
+            started, *_, outcome = cost.output.splitlines()
+            figures = f"{cost.seconds:.1f} s | NDCG@10 {_ndcg(settings, wanted):.4f}"
+            click.echo(f"| {started} {outcome} | {figures} |")
+
+
+def _leave_last_out(log: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    log = log.iloc[log["timestamp"].astype(float).argsort(kind="stable")].reset_index(drop=True)
+    bought = log[log["behavior"] == target].drop_duplicates(["user_id", "item_id"])
+    wanted = bought.groupby("user_id").tail(1)
+    ends = log["user_id"].map(pd.Series(wanted.index, wanted["user_id"])).fillna(len(log))
+    return log[log.index < ends], wanted
+
+
+def _ndcg(settings: Settings, wanted: pd.DataFrame) -> float:
+    nextpick(settings, "export", "--out", settings.home / "lists.parquet")
+    lists = pd.read_parquet(settings.home / "lists.parquet")
+    hits = lists.merge(wanted, on=["user_id", "item_id"])
+    return (1 / np.log2(hits["rank"] + 1)).sum() / lists["user_id"].nunique()
+
+
+if __name__ == "__main__":
+    main()
