@@ -6,6 +6,7 @@ import numpy as np
 
 from nextpick.ranking.compiled import kernel
 from nextpick.ranking.features.layout import FEATURE_COUNT, FEATURES, GRU
+from nextpick.ranking.products import LANES, add_product
 
 UNBOUNDED = 1e9
 
@@ -30,32 +31,33 @@ class Blend(NamedTuple):
 
 @kernel
 def _layer(weights: np.ndarray, bias: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    outputs = np.dot(weights, inputs)
+    outputs = np.empty((len(weights), inputs.shape[1]), np.float32)
     for unit in range(len(outputs)):
-        values, shift = outputs[unit], bias[unit]
-        for place in range(len(values)):
-            values[place] = max(values[place] + shift, np.float32(0))
+        for place in range(outputs.shape[1]):
+            outputs[unit, place] = bias[unit]
+    add_product(weights, inputs, outputs)
+    values = outputs.reshape(-1)
+    for at in range(len(values)):
+        values[at] = max(values[at], np.float32(0))
     return outputs
 
 
 @kernel
 def relevance(blend: Blend, features: np.ndarray) -> np.ndarray:
     """Log-odds up to a constant: [candidates]. Clips `features` to the bounds."""
-    scores = np.zeros(features.shape[1], np.float32)
+    count = features.shape[1]
+    padded = np.zeros((len(features), count + -count % LANES), np.float32)
     for feature in range(len(features)):
-        values, weight = features[feature], blend.direct[feature]
         low, high = blend.bounds[0, feature], blend.bounds[1, feature]
-        for place in range(len(values)):
-            values[place] = min(max(values[place], low), high)
-            scores[place] += weight * values[place]
-    if len(blend.out) and len(scores):
-        units = _layer(blend.first, blend.first_bias, features)
-        units = _layer(blend.second, blend.second_bias, units)
-        for unit in range(len(units)):
-            values, weight = units[unit], blend.out[unit]
-            for place in range(len(values)):
-                scores[place] += weight * values[place]
-    return scores
+        for place in range(count):
+            value = min(max(features[feature, place], low), high)
+            padded[feature, place] = features[feature, place] = value
+    scores = np.zeros((1, padded.shape[1]), np.float32)
+    add_product(blend.direct.reshape(1, -1), padded, scores)
+    if len(blend.out):
+        units = _layer(blend.first, blend.first_bias, padded)
+        add_product(blend.out.reshape(1, -1), _layer(blend.second, blend.second_bias, units), scores)
+    return scores[0, :count]
 
 
 def relevance_with_new(blend: Blend, features: np.ndarray, is_new: np.ndarray) -> np.ndarray:

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
-from safetensors.numpy import save_file
 
 from nextpick.errors import UserError
 from nextpick.ranking.blend import Blend
 from nextpick.ranking.ids import ItemIds
+from nextpick.ranking.mapped import map_arrays, write_arrays
 from nextpick.ranking.steps import Gru
 from nextpick.ranking.tokens import Tokenizer
 
 FORMAT = 1
 ARRAYS, DESCRIPTION = "arrays.safetensors", "model.json"
-DTYPES = {"F32": "f4", "F64": "f8", "U8": "u1", "I8": "i1", "I32": "i4", "I64": "i8"}
 
 
 class Neighbours(NamedTuple):
@@ -106,8 +105,7 @@ class Model:
 
     def save(self, folder: Path) -> None:
         self.check()
-        arrays = {name: np.ascontiguousarray(a) for name, a in self.named_arrays().items()}
-        save_file(arrays, folder / ARRAYS)
+        write_arrays(self.named_arrays(), folder / ARRAYS)
         for name, index in self.indexes.items():
             index.data.tofile(folder / f"{name}.faiss")
         plain = ("behaviors", "clock", "store_id", "last_event")
@@ -126,7 +124,7 @@ class Model:
             about: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
             if (found := about.pop("format")) != FORMAT:
                 raise UserError(f"the model has format {found}; this nextpick reads {FORMAT}")
-            mapped = _map_arrays(folder / ARRAYS)
+            mapped = map_arrays(folder / ARRAYS)
             parts = {
                 part: kind(*(mapped[f"{part}.{name}"] for name in kind._fields))
                 for part, kind in get_type_hints(Arrays).items()
@@ -159,15 +157,3 @@ class Model:
         blends = Blend.linear({}), Blend.linear({})
         arrays = Arrays(ItemIds.of([]), items, gru, taste, none, none, *blends)
         return cls(arrays, ["purchase"], Tokenizer([], {}), Tokenizer([], {}), clock=0.0)
-
-
-def _map_arrays(path: Path) -> dict[str, np.ndarray]:
-    """safetensors' own numpy reader copies. Copy-on-write keeps numba to one array type."""
-    raw = np.asarray(np.memmap(path, mode="c"))
-    body = 8 + int(raw[:8].view("<u8")[0])
-    return {
-        name: raw[body:][slice(*entry["data_offsets"])]
-        .view(DTYPES[entry["dtype"]])
-        .reshape(entry["shape"])
-        for name, entry in json.loads(raw[8:body].tobytes()).items()
-    }

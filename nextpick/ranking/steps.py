@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from nextpick.ranking.compiled import kernel
+from nextpick.ranking.compiled import kernel, prefetch
+from nextpick.ranking.products import add_product
 
 # The columns of a history: float64, since float32 cannot hold a Unix time to the second.
 ITEM, BEHAVIOR, TIME, RATING = range(4)
@@ -26,13 +27,13 @@ class Gru(NamedTuple):
     rating: np.ndarray  # [1, width]
     rating_scale: np.ndarray  # [1, 2]: mean and spread
     user_tokens: np.ndarray  # [tokens, hidden]
-    from_input: np.ndarray  # [3 * hidden, width]: the reset, update and new gates, as in torch
-    from_state: np.ndarray  # [3 * hidden, hidden]
+    from_input: np.ndarray  # [width, 3 * hidden]: the reset, update and new gates, as in torch
+    from_state: np.ndarray  # [hidden, 3 * hidden]
     biases: np.ndarray  # [2, 3 * hidden]
-    head: np.ndarray  # [width, hidden]
-    inner: np.ndarray  # [2 * width, hidden + width]
+    head: np.ndarray  # [hidden, width]
+    inner: np.ndarray  # [hidden + width, 2 * width]
     inner_bias: np.ndarray  # [1, 2 * width]
-    outer: np.ndarray  # [width, 2 * width]
+    outer: np.ndarray  # [2 * width, width]
     extras: np.ndarray  # [2 + POOLS, width]: the head's bias, and the shortcuts' weights
 
 
@@ -46,12 +47,11 @@ def window_start(events: int) -> int:
 
 
 @kernel
-def _affine(matrix: np.ndarray, vector: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+def _affine(inputs: np.ndarray, matrix: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
-        total = np.float32(0)
-        for at in range(len(vector)):
-            total += matrix[row, at] * vector[at]
-        out[row] = total + bias[row]
+        for at in range(len(bias)):
+            out[row, at] = bias[at]
+    add_product(inputs, matrix, out)
 
 
 @kernel
@@ -93,18 +93,21 @@ def advance(
     before: np.ndarray,
 ) -> np.ndarray:
     """Read `history[first:]`. A memory is the hidden state, the pools, and the next query."""
-    width, hidden = gru.head.shape
+    hidden, width = gru.head.shape
     memory = np.zeros(hidden + (POOLS + 1) * width, np.float32)
     state, pools, query = (
-        memory[:hidden],
+        memory[:hidden].reshape(1, hidden),
         memory[hidden:-width].reshape(POOLS, width),
         memory[-width:],
     )
-    heard, recalled = np.empty(3 * hidden, np.float32), np.empty(3 * hidden, np.float32)
-    joined, signal = np.zeros(hidden + width, np.float32), np.empty(2 * width, np.float32)
+    signals = np.empty((len(history) - first, width), np.float32)
+    joined = np.zeros(hidden + width, np.float32)
     item = joined[hidden:]
     for at in range(len(before)):
         memory[at] = before[at]
+    for step in range(first, len(history)):
+        row = row_of[int(history[step, ITEM])]
+        prefetch(vectors, row, row + 1)
     for step in range(first, len(history)):
         row = row_of[int(history[step, ITEM])]
         vector = vectors[row] if row < len(vectors) else new_vectors[row - len(vectors)]
@@ -123,20 +126,23 @@ def advance(
         for at in range(width):
             item[at] = vector[at] * scale
             context = gru.behaviors[behavior, at] + gru.pauses[pause, at]
-            signal[at] = item[at] + context + liking * gru.rating[0, at]
+            signals[step - first, at] = item[at] + context + liking * gru.rating[0, at]
         for pool in range(POOLS):
             for at in range(width):
                 pools[pool, at] = pools[pool, at] * POOL_DECAYS[pool] + item[at]
-        _affine(gru.from_input, signal[:width], gru.biases[0], heard)
-        _affine(gru.from_state, state, gru.biases[1], recalled)
-        step_gates(heard, recalled, state, state)
+    heard = np.empty((len(signals), 3 * hidden), np.float32)
+    recalled, units = np.empty((1, 3 * hidden), np.float32), np.empty((1, 2 * width), np.float32)
+    _affine(signals, gru.from_input, gru.biases[0], heard)
+    for step in range(len(heard)):
+        _affine(state, gru.from_state, gru.biases[1], recalled)
+        step_gates(heard[step], recalled[0], state[0], state[0])
     for at in range(hidden):
-        joined[at] = state[at]
-    _affine(gru.inner, joined, gru.inner_bias[0], signal)
-    for at in range(len(signal)):
-        signal[at] = max(signal[at], np.float32(0))
-    _affine(gru.head, state, gru.extras[0], query)
-    _affine(gru.outer, signal, query, query)
+        joined[at] = state[0, at]
+    _affine(joined.reshape(1, -1), gru.inner, gru.inner_bias[0], units)
+    for at in range(2 * width):
+        units[0, at] = max(units[0, at], np.float32(0))
+    _affine(state, gru.head, gru.extras[0], query.reshape(1, -1))
+    add_product(units, gru.outer, query.reshape(1, -1))
     for at in range(width):
         query[at] += item[at] * gru.extras[1, at]
     steps = len(history) - window_start(len(history))

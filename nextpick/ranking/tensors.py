@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from nextpick.ranking.steps import POOL_DECAYS, POOLS, Gru
 
@@ -95,18 +94,18 @@ def glance(gru: list[Tensor], decays: Tensor, rows: Tensor) -> Tensor:
     """`steps.advance` for one event with no rating. `Visitors.step_together` makes the rows."""
     behaviors, pauses, _, _, _, from_input, from_state, biases, head = gru[:9]
     inner, inner_bias, outer, extras = gru[9:]
-    width, hidden = head.shape
+    hidden, width = head.shape
     state, pools, item, behavior, pause, steps = rows.split([hidden, POOLS * width, width, 1, 1, 1], 1)
     item = item * (item.square().mean(1, keepdim=True) + 1e-6).rsqrt()
     signal = item + behaviors[behavior[:, 0].long()] + pauses[pause[:, 0].long()]
-    heard = functional.linear(signal, from_input, biases[0])
-    recalled = functional.linear(state, from_state, biases[1])
+    heard = biases[0].addmm(signal, from_input)
+    recalled = biases[1].addmm(state, from_state)
     reset, update = (heard + recalled)[:, : 2 * hidden].sigmoid().chunk(2, 1)
     state = (heard[:, 2 * hidden :] + reset * recalled[:, 2 * hidden :]).tanh().lerp(state, update)
     pools = pools.unflatten(1, (POOLS, width)) * decays + item[:, None]
     scales = ((1 - decays) / (1 - decays ** (steps[:, None] + 1))).sqrt()
-    units = functional.linear(torch.cat([state, item], 1), inner, inner_bias[0]).relu()
-    query = functional.linear(state, head, extras[0]) + functional.linear(units, outer)
+    units = inner_bias.addmm(torch.cat([state, item], 1), inner).relu()
+    query = extras[0].addmm(state, head).addmm(units, outer)
     query = query + item * extras[1] + (pools * scales * extras[2:]).sum(1)
     return torch.cat([state, pools.flatten(1), query], 1)
 
@@ -114,6 +113,6 @@ def glance(gru: list[Tensor], decays: Tensor, rows: Tensor) -> Tensor:
 def stepper(gru: Gru, device: str) -> Batched:
     weights = [torch.from_numpy(array).to(device) for array in gru]
     decays = torch.from_numpy(POOL_DECAYS)[:, None].to(device)
-    width, hidden = gru.head.shape
+    hidden, width = gru.head.shape
     rows = decays.new_zeros(GPU_BATCH, hidden + (POOLS + 1) * width + 3)
     return Batched(functools.partial(glance, weights, decays), rows)

@@ -1,19 +1,22 @@
 """A visitor's history, and the model state that is cached with it."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from nextpick.ranking.catalog import NO_ITEMS, Catalog, item_hash
-from nextpick.ranking.model import Model
+from nextpick.ranking.compiled import best, kernel, prefetch
+from nextpick.ranking.model import Model, Taste
 from nextpick.ranking.steps import BEHAVIOR, ITEM, PAUSE_EDGES, PAUSES, TIME, advance, window_start
 from nextpick.records import Attributes, Event, Rules
 
 NO_HISTORY = np.empty((0, 4))
 OBJECT_BYTES = 2_000
+IGNORED, NEGATIVE = -1, -2  # in place of a behavior's number, of which the target's is 0
 FOLDED_EVENTS = 64
-FOLD_WEIGHTS = 0.5 ** (np.arange(FOLDED_EVENTS)[::-1] / 16)
+FOLD_WEIGHTS = 0.5 ** (np.arange(FOLDED_EVENTS) / 16)
 
 Stepper = Callable[[np.ndarray], np.ndarray]  # `tensors.glance`, on some device
 
@@ -55,7 +58,8 @@ class Visitors:
         self._codes = {name: code for code, name in enumerate(model.behaviors)}
         # What a look at an item counts as, and so does a behavior that the model has not met.
         self._glance = self._codes.get("view", min(1, len(model.behaviors) - 1))
-        self._neutral = np.zeros(self._gru.head.shape[1], np.float32)
+        self._codes |= dict.fromkeys(rules.ignored, IGNORED) | dict.fromkeys(rules.negative, NEGATIVE)
+        self._neutral = np.zeros(len(self._gru.head), np.float32)
 
     def new(self, is_user: bool = False, attributes: Attributes | None = None) -> Visitor:
         tokens = self._model.user_tokenizer.encode(attributes) if attributes else []
@@ -77,29 +81,21 @@ class Visitors:
 
     def extend(self, visitor: Visitor, events: Sequence[Event]) -> None:
         """`events` arrived after all that the visitor holds."""
-        rows: list[float] = []
-        bought, disliked = [], []
-        rules, target, events = self._rules, self._model.target, sorted(events)
-        items = self._catalog.numbers([event.item_id for event in events]).tolist()
-        for item, (_, _, behavior, time, rating) in zip(items, events, strict=True):
-            if behavior in rules.negative:
-                disliked.append(item)
-            elif behavior not in rules.ignored:
-                code = self._codes.get(behavior, self._glance)
-                rows += item, code, time, np.nan if rating is None else rating
-                if behavior == target:
-                    bought.append(item)
-        if bought:
-            visitor.bought = _joined(visitor.bought, bought)
-        if disliked:
-            visitor.disliked = _joined(visitor.disliked, disliked)
-        if rows:
-            history = np.concatenate([visitor.history, np.array(rows, float).reshape(-1, 4)])
-            times = history[max(len(visitor.history) - 1, 0) :, TIME]
-            if (times[1:] < times[:-1]).any():
-                history = history[history[:, TIME].argsort(kind="stable")]
-                visitor.memory = None
-            visitor.history, visitor.suggested = history, None
+        if not events:
+            return
+        _, item_ids, behaviors, times, ratings = zip(*sorted(events), strict=True)
+        codes = map(self._codes.get, behaviors, itertools.repeat(self._glance))
+        rated = ratings if ratings.count(None) < len(ratings) else (np.nan,) * len(ratings)
+        columns = np.array([*codes, *times, *rated], float).reshape(3, -1)
+        count = len(visitor.history)
+        visitor.history, visitor.bought, visitor.disliked, in_order = _extended(
+            visitor.history, visitor.bought, visitor.disliked, self._catalog.numbers(item_ids), columns
+        )
+        if not in_order:
+            visitor.history = visitor.history[visitor.history[:, TIME].argsort(kind="stable")]
+            visitor.memory = None
+        if len(visitor.history) > count:
+            visitor.suggested = None
 
     def looking_at(self, visitor: Visitor, items: Sequence[int], clock: float) -> Visitor:
         """A copy that has just viewed `items`."""
@@ -125,7 +121,7 @@ class Visitors:
         if first < len(visitor.history) or memory is visitor.start:
             memory = visitor.memory = self._advance(visitor.history, first, memory)
             visitor.remembered = len(visitor.history)
-        return memory[len(memory) - len(self._gru.head) :]
+        return memory[len(memory) - self._gru.head.shape[1] :]
 
     def step_together(self, visitors: Sequence[Visitor], stepper: Stepper) -> None:
         """Takes the last step of copies from `looking_at`.
@@ -168,15 +164,73 @@ class Visitors:
 
     def taste(self, visitor: Visitor) -> np.ndarray:
         """The direction of the learned vector, plus that of the recent items' (a fold-in)."""
-        taste, recent = self._model.arrays.taste, visitor.history[-FOLDED_EVENTS:]
-        rows = self._catalog.shelf.row_of[recent[:, ITEM].astype(np.intp)]
-        weights = taste.behavior_weights[recent[:, BEHAVIOR].astype(np.intp)]
-        weights = weights * FOLD_WEIGHTS[FOLDED_EVENTS - len(recent) :] * (rows < len(taste.items))
-        parts = [weights.astype(np.float32) @ taste.items.take(rows, 0, mode="clip")]
-        if visitor.taste_row >= 0:
-            parts.append(taste.users[visitor.taste_row])
-        return np.add.reduce([part / (np.sqrt(part @ part) + 1e-9) for part in parts])
+        taste, row_of = self._model.arrays.taste, self._catalog.shelf.row_of
+        return _taste(taste, row_of, visitor.history, visitor.taste_row)
 
 
-def _joined(items: np.ndarray, more: list[int]) -> np.ndarray:
-    return np.array(sorted({*items.tolist(), *more}), np.int32)
+@kernel
+def _extended(
+    history: np.ndarray,
+    bought: np.ndarray,
+    disliked: np.ndarray,
+    items: np.ndarray,
+    columns: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """`columns` are the new events' behaviors, times and ratings. Also: whether times still rise."""
+    count, in_order = len(history), True
+    longer = np.empty((count + len(items), 4))
+    for event in range(count):
+        for column in range(4):
+            longer[event, column] = history[event, column]
+    for event in range(len(items)):
+        if columns[0, event] >= 0:
+            longer[count, ITEM] = items[event]
+            for column in range(3):
+                longer[count, 1 + column] = columns[column, event]
+            in_order &= count == 0 or longer[count - 1, TIME] <= longer[count, TIME]
+            count += 1
+    bought, disliked = _with(bought, items, columns[0], 0), _with(disliked, items, columns[0], NEGATIVE)
+    return longer[:count].copy() if count < len(longer) else longer, bought, disliked, in_order
+
+
+@kernel
+def _with(held: np.ndarray, items: np.ndarray, behaviors: np.ndarray, wanted: int) -> np.ndarray:
+    """`held`, and the items that have the wanted behavior: ascending, and each once."""
+    values, count = np.empty(len(held) + len(items)), len(held)
+    for at in range(len(items)):
+        values[count] = -items[at]
+        count += behaviors[at] == wanted
+    if count == len(held):
+        return held
+    for at in range(len(held)):
+        values[at] = -held[at]
+    joined, size = best(values[:count], count), 0
+    for place in joined:
+        if size == 0 or joined[size - 1] != -values[place]:
+            joined[size] = -values[place]
+            size += 1
+    return joined[:size].copy()
+
+
+@kernel
+def _taste(taste: Taste, row_of: np.ndarray, history: np.ndarray, taste_row: int) -> np.ndarray:
+    items = taste.items
+    parts = np.zeros((2, items.shape[1]), np.float32)
+    for back in range(min(len(history), FOLDED_EVENTS)):
+        row = row_of[int(history[-1 - back, ITEM])]
+        prefetch(items, row, row + 1)
+    for back in range(min(len(history), FOLDED_EVENTS)):
+        row, behavior = row_of[int(history[-1 - back, ITEM])], int(history[-1 - back, BEHAVIOR])
+        weight = np.float32(taste.behavior_weights[behavior] * FOLD_WEIGHTS[back])
+        for at in range(items.shape[1] if row < len(items) else 0):
+            parts[0, at] += weight * items[row, at]
+    for at in range(items.shape[1] if taste_row >= 0 else 0):
+        parts[1, at] = taste.users[taste_row, at]
+    total = np.zeros(items.shape[1], np.float32)
+    for part in parts:
+        energy = 0.0
+        for value in part:
+            energy += value * value
+        for at in range(len(total)):
+            total[at] += part[at] / (np.sqrt(energy) + 1e-9)
+    return total

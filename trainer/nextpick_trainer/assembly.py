@@ -76,13 +76,13 @@ def _gru(trainer: GruTrainer) -> Gru:
         rating=_array(network.rating),
         rating_scale=np.array([trainer.ratings], np.float32),
         user_tokens=_array(network.user_attributes.table),
-        from_input=_array(cell["weight_ih_l0"]),
-        from_state=_array(cell["weight_hh_l0"]),
+        from_input=_array(cell["weight_ih_l0"].T),
+        from_state=_array(cell["weight_hh_l0"].T),
         biases=_array(torch.stack([cell["bias_ih_l0"], cell["bias_hh_l0"]])),
-        head=_array(network.head.weight),
-        inner=_array(network.inner.weight),
+        head=_array(network.head.weight.T),
+        inner=_array(network.inner.weight.T),
         inner_bias=_array(network.inner.bias[None]),
-        outer=_array(network.outer.weight),
+        outer=_array(network.outer.weight.T),
         extras=_array(torch.cat([network.head.bias[None], network.shortcuts])),
     )
 

@@ -19,23 +19,34 @@ from nextpick.records import HOUR
 
 # A trend is trusted over its stand-in once it rests on more events than this.
 QUIET = 50.0
+AT_ONCE = 64
 
 
 @kernel
 def linked(table: np.ndarray, shelf: Shelf, neighbours: Neighbours, recent: np.ndarray) -> None:
-    leader, marks = shelf.leader, shelf.marks
-    starts, rows, links = neighbours
+    marks, (starts, rows, links) = shelf.marks, neighbours
     sums = np.zeros((table.shape[1], 3, LINK_COUNT), np.float32)
+    hits = np.empty((AT_ONCE, 2), np.uint64)
     for back in range(len(recent)):
         row = shelf.row_of[recent[back]]
         if row >= len(starts) - 1:
             continue
-        for entry in range(starts[row], starts[row + 1]):
-            place = marks[leader[rows[entry]]]
-            if place != FREE:
-                for span in range(3):
-                    for link in range(LINK_COUNT):
-                        sums[place, span, link] += SPAN_WEIGHTS[back, span] * links[entry, link]
+        last, lately, ever = SPAN_WEIGHTS[back, 0], SPAN_WEIGHTS[back, 1], SPAN_WEIGHTS[back, 2]
+        for first in range(starts[row], starts[row + 1], AT_ONCE):
+            # Which are candidates cannot be foreseen, so they are picked out without a branch.
+            count = 0
+            for entry in range(first, min(first + AT_ONCE, starts[row + 1])):
+                mark = marks[np.uint32(rows[np.uint64(entry)])]
+                hits[count, 0], hits[count, 1] = entry, mark
+                count += mark != FREE
+            for hit in range(count):
+                at, place = hits[hit, 0], hits[hit, 1]
+                for link in range(LINK_COUNT):
+                    strength = links[at, link]
+                    if last:
+                        sums[place, 0, link] += last * strength
+                    sums[place, 1, link] += lately * strength
+                    sums[place, 2, link] += ever * strength
     for span in range(3):
         for link in range(LINK_COUNT):
             values = table[LINKED + span * LINK_COUNT + link]

@@ -25,7 +25,7 @@ VISIT_PAUSE = HOUR / 2
 @kernel
 def own_history(table: np.ndarray, shelf: Shelf, history: np.ndarray) -> None:
     """Ages count back from the visitor's last event, so they keep their order when it is old."""
-    leader, marks = shelf.leader, shelf.marks
+    marks = shelf.marks
     # For each candidate: the last day counted, its purchase days, and the newest and oldest's age.
     notes = np.zeros((table.shape[1], 4), np.float32)
     open_interest = 1.0  # halves with each purchase that came after an event
@@ -33,7 +33,7 @@ def own_history(table: np.ndarray, shelf: Shelf, history: np.ndarray) -> None:
         event = len(history) - 1 - back
         if history[event, BEHAVIOR] == 0:
             open_interest = max(open_interest / 2, 1e-6)
-        place = marks[leader[int(history[event, ITEM])]]
+        place = marks[int(history[event, ITEM])]
         if place == FREE:
             continue
         age = np.float32(history[len(history) - 1, TIME] - history[event, TIME])
@@ -82,7 +82,7 @@ def context(
         return
     days, visit, last = 1, 0, len(history) - 1
     for event in range(last, 0, -1):
-        days += history[event, TIME] // DAY != history[event - 1, TIME] // DAY
+        days += int(history[event, TIME]) // DAY != int(history[event - 1, TIME]) // DAY
         if not visit and history[event, TIME] - history[event - 1, TIME] > VISIT_PAUSE:
             visit = len(history) - event
     mainstream = np.float32(0)

@@ -38,17 +38,16 @@ def describe(
             prefetch(neighbours.links, neighbours.starts[row], neighbours.starts[row + 1])
     for place in range(len(products)):
         product = products[place]
-        shelf.marks[product] = place
         prefetch(shelf.heat, product, product + 1)
         prefetch(shelf.tokens, product, product + 1)
         prefetch(shelf.next_variant, product, product + 1)
         prefetch(shelf.hashes, product, product + 1)
         prefetch(shelf.row_of, product, product + 1)
         prefetch(audience, product, product + 1)
+    _mark_variants(shelf, products, True)
     own_history(table, shelf, history)
     linked(table, shelf, neighbours, recent)
-    for product in products:
-        shelf.marks[product] = FREE
+    _mark_variants(shelf, products, False)
     trending(table, shelf, trends, products, clock)
     alike(table, shelf, products, recent, history)
     if len(query):
@@ -56,3 +55,15 @@ def describe(
         by_mbccl(table, shelf, taste, products, recent, history, taste_row)
     context(table, shelf, trends, history, recent, clock)
     return table
+
+
+@kernel
+def _mark_variants(shelf: Shelf, products: np.ndarray, with_place: bool) -> None:
+    """Marking them all spares each reader the way over the leader."""
+    marks, next_variant = shelf.marks, shelf.next_variant
+    for place in range(len(products)):
+        item = products[place]
+        while True:
+            marks[item], item = place if with_place else FREE, next_variant[item]
+            if item == products[place]:
+                break

@@ -30,8 +30,8 @@ def time_serving(device: str, items: int) -> dict[str, float]:
         return rng.standard_normal(shape, np.float32) / np.float32(WIDTH**0.5)
 
     w = WIDTH
-    shapes = (4, w), (PAUSES, w), (1, w), (1, 2), (0, w), (3 * w, w), (3 * w, w), (2, 3 * w), (w, w)
-    last_shapes = (2 * w, 2 * w), (1, 2 * w), (w, 2 * w), (2 + POOLS, w)
+    shapes = (4, w), (PAUSES, w), (1, w), (1, 2), (0, w), (w, 3 * w), (w, 3 * w), (2, 3 * w), (w, w)
+    last_shapes = (2 * w, 2 * w), (1, 2 * w), (2 * w, w), (2 + POOLS, w)
     gru = Gru(*(weights(*shape) for shape in (*shapes, *last_shapes)))
     vectors, rows = weights(items, w), weights(BATCH, (2 + POOLS) * w + 3)
     rows[:, -3:] = 1
