@@ -54,9 +54,10 @@ def main() -> None:
     earlier, validation = as_dataset(train.drop(last.index)), last.sample(frac=1, random_state=0)
 
     pytorch_lightning.seed_everything(0)
-    # Far smaller than RecTools' defaults, which take many times as long on a CPU.
+    # RecTools' default sizes and full softmax take many times as long on a CPU.
     sizes = {"n_blocks": 1, "n_heads": 1, "n_factors": 64, "session_max_len": 20}
-    model = SASRecModel(**sizes, dropout_rate=0.2, get_trainer_func=trainer)
+    loss = {"loss": "sampled_softmax", "n_negatives": 128}
+    model = SASRecModel(**sizes, **loss, dropout_rate=0.2, get_trainer_func=trainer)
     seconds, best, best_epoch, weights = 0.0, -1.0, 0, None
     for epoch in itertools.count(1):
         began = time.process_time()

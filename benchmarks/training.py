@@ -51,7 +51,7 @@ def growth(events: int) -> None:
 @click.option("--target", default="purchase", show_default=True)
 @click.option("--keep", type=Path, help="Keep the homes here.")
 def warm(events: Path, items: Path | None, target: str, keep: Path | None) -> None:
-    """Each user's last new purchase is withheld with all after it, and the lists are scored on it."""
+    """Lists are scored on each user's last new purchase, which is withheld with all after it."""
     log, wanted = _leave_last_out(pd.read_csv(events, dtype=str), target)
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep or Path(scratch)

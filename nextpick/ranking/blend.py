@@ -56,7 +56,9 @@ def relevance(blend: Blend, features: np.ndarray) -> np.ndarray:
     add_product(blend.direct.reshape(1, -1), padded, scores)
     if len(blend.out):
         units = _layer(blend.first, blend.first_bias, padded)
-        add_product(blend.out.reshape(1, -1), _layer(blend.second, blend.second_bias, units), scores)
+        add_product(
+            blend.out.reshape(1, -1), _layer(blend.second, blend.second_bias, units), scores
+        )
     return scores[0, :count]
 
 

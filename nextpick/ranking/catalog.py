@@ -180,7 +180,9 @@ class Catalog:
         padded = np.array([own + [NO_TOKEN] * (most - len(own)) for own in tokens], np.uint16)
         for at in np.flatnonzero((items >= self.trained) & (shelf.tokens[items] != padded).any(1)):
             vector = self._model.arrays.items.token_vectors[tokens[at]].sum(0)
-            shelf.new_vectors[items[at] - len(shelf.vectors)] = vector / max(len(tokens[at]), 1) ** 0.5
+            shelf.new_vectors[items[at] - len(shelf.vectors)] = (
+                vector / max(len(tokens[at]), 1) ** 0.5
+            )
             self.epoch += 1
         shelf.tokens[items] = padded
 

@@ -102,7 +102,9 @@ def _spell(text: np.ndarray, starts: np.ndarray, items: np.ndarray) -> np.ndarra
         size += starts[item + 1] - starts[item] if item < last else 1
     spelled, size = np.zeros(size, np.uint8), 0
     for item in items:
-        for at in range(starts[item] if item < last else 0, starts[item + 1] - 1 if item < last else 0):
+        for at in range(
+            starts[item] if item < last else 0, starts[item + 1] - 1 if item < last else 0
+        ):
             spelled[size] = text[at]
             size += 1
         size += 1

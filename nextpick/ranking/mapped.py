@@ -22,7 +22,11 @@ def write_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
         padded |= {name: array, PADDING + name: np.zeros(-array.nbytes % CACHE_LINE, np.uint8)}
     for name, array in padded.items():
         start, end = end, end + array.nbytes
-        header[name] = {"dtype": KINDS[array.dtype], "shape": array.shape, "data_offsets": (start, end)}
+        header[name] = {
+            "dtype": KINDS[array.dtype],
+            "shape": array.shape,
+            "data_offsets": (start, end),
+        }
     text = json.dumps(header).encode()
     text += b" " * (-(8 + len(text)) % CACHE_LINE)
     with path.open("wb") as file:

@@ -22,12 +22,17 @@ def _block(rows: int, lanes: int) -> Callable[..., None]:
     """`add_product` for `rows` by `lanes` of the result. LLVM fits the vectors to the machine."""
 
     def typed(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any) -> tuple[Any, Any]:
-        assert all(each.dtype == numba.float32 and each.layout == "C" for each in (left, right, out))
+        assert all(
+            each.dtype == numba.float32 and each.layout == "C" for each in (left, right, out)
+        )
         return numba.void(left, right, out, numba.int64, numba.int64), generate
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         kinds, (row, column) = signature.args[:3], arguments[3:]
-        arrays = [context.make_array(k)(context, builder, a) for k, a in zip(kinds, arguments[:3], strict=True)]
+        arrays = [
+            context.make_array(k)(context, builder, a)
+            for k, a in zip(kinds, arguments[:3], strict=True)
+        ]
         vector, word, flag = ir.VectorType(ir.FloatType(), lanes), ir.IntType(64), ir.IntType(32)
         own_rows = [builder.add(row, word(number)) for number in range(rows)]
 
@@ -37,11 +42,15 @@ def _block(rows: int, lanes: int) -> Callable[..., None]:
         def cells(which: int, row: Any) -> Any:
             return builder.bitcast(cell(which, row, column), vector.as_pointer())
 
-        sums = [cgutils.alloca_once_value(builder, builder.load(cells(2, r), align=4)) for r in own_rows]
+        sums = [
+            cgutils.alloca_once_value(builder, builder.load(cells(2, r), align=4)) for r in own_rows
+        ]
         with cgutils.for_range(builder, builder.extract_value(arrays[1].shape, 0)) as loop:
             factors = builder.load(cells(1, loop.index), align=4)
             for own, total in zip(own_rows, sums, strict=True):
-                one = builder.insert_element(vector(None), builder.load(cell(0, own, loop.index)), flag(0))
+                one = builder.insert_element(
+                    vector(None), builder.load(cell(0, own, loop.index)), flag(0)
+                )
                 spread = builder.shuffle_vector(one, one, ir.VectorType(flag, lanes)(None))
                 term = builder.fmul(spread, factors, flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)

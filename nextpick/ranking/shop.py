@@ -167,7 +167,9 @@ class Shop:
     def observe(self, events: Sequence[Event]) -> None:
         """Count everybody's new events, in order of arrival, towards the trends."""
         numbers, target = self.catalog.numbers([e.item_id for e in events]), self.model.target
-        numbered = [(i, e.behavior, e.timestamp) for i, e in zip(numbers.tolist(), events, strict=True)]
+        numbered = [
+            (i, e.behavior, e.timestamp) for i, e in zip(numbers.tolist(), events, strict=True)
+        ]
         counted = [(i, b == target, t) for i, b, t in numbered if self.rules.is_interest(b)]
         if counted:
             items, is_target, times = zip(*counted, strict=True)

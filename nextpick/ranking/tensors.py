@@ -83,7 +83,9 @@ class TorchSearcher:
         else:
             batches = torch.from_numpy(queries).split(SCORES_AT_ONCE // len(self._vectors) + 1)
             rows = np.concatenate([best_rows(self._vectors, count, each) for each in batches])
-        return np.pad(rows.astype(np.int32), ((0, 0), (0, count - rows.shape[1])), constant_values=-1)
+        return np.pad(
+            rows.astype(np.int32), ((0, 0), (0, count - rows.shape[1])), constant_values=-1
+        )
 
     def _batched(self, count: int, record: bool) -> Batched:
         queries = self._vectors.new_zeros(GPU_BATCH, self._vectors.shape[1])
@@ -95,7 +97,9 @@ def glance(gru: list[Tensor], decays: Tensor, rows: Tensor) -> Tensor:
     behaviors, pauses, _, _, _, from_input, from_state, biases, head = gru[:9]
     inner, inner_bias, outer, extras = gru[9:]
     hidden, width = head.shape
-    state, pools, item, behavior, pause, steps = rows.split([hidden, POOLS * width, width, 1, 1, 1], 1)
+    state, pools, item, behavior, pause, steps = rows.split(
+        [hidden, POOLS * width, width, 1, 1, 1], 1
+    )
     item = item * (item.square().mean(1, keepdim=True) + 1e-6).rsqrt()
     signal = item + behaviors[behavior[:, 0].long()] + pauses[pause[:, 0].long()]
     heard = biases[0].addmm(signal, from_input)

@@ -58,7 +58,9 @@ class Visitors:
         self._codes = {name: code for code, name in enumerate(model.behaviors)}
         # What a look at an item counts as, and so does a behavior that the model has not met.
         self._glance = self._codes.get("view", min(1, len(model.behaviors) - 1))
-        self._codes |= dict.fromkeys(rules.ignored, IGNORED) | dict.fromkeys(rules.negative, NEGATIVE)
+        self._codes |= dict.fromkeys(rules.ignored, IGNORED) | dict.fromkeys(
+            rules.negative, NEGATIVE
+        )
         self._neutral = np.zeros(len(self._gru.head), np.float32)
 
     def new(self, is_user: bool = False, attributes: Attributes | None = None) -> Visitor:
@@ -89,7 +91,11 @@ class Visitors:
         columns = np.array([*codes, *times, *rated], float).reshape(3, -1)
         count = len(visitor.history)
         visitor.history, visitor.bought, visitor.disliked, in_order = _extended(
-            visitor.history, visitor.bought, visitor.disliked, self._catalog.numbers(item_ids), columns
+            visitor.history,
+            visitor.bought,
+            visitor.disliked,
+            self._catalog.numbers(item_ids),
+            columns,
         )
         if not in_order:
             visitor.history = visitor.history[visitor.history[:, TIME].argsort(kind="stable")]
@@ -160,7 +166,9 @@ class Visitors:
 
     def _advance(self, history: np.ndarray, first: int, memory: np.ndarray) -> np.ndarray:
         shelf = self._catalog.shelf
-        return advance(self._gru, shelf.vectors, shelf.new_vectors, shelf.row_of, history, first, memory)
+        return advance(
+            self._gru, shelf.vectors, shelf.new_vectors, shelf.row_of, history, first, memory
+        )
 
     def taste(self, visitor: Visitor) -> np.ndarray:
         """The direction of the learned vector, plus that of the recent items' (a fold-in)."""
@@ -176,7 +184,7 @@ def _extended(
     items: np.ndarray,
     columns: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """`columns` are the new events' behaviors, times and ratings. Also: whether times still rise."""
+    """`columns` are the events' behaviors, times and ratings. Also tells if times still rise."""
     count, in_order = len(history), True
     longer = np.empty((count + len(items), 4))
     for event in range(count):
@@ -189,7 +197,10 @@ def _extended(
                 longer[count, 1 + column] = columns[column, event]
             in_order &= count == 0 or longer[count - 1, TIME] <= longer[count, TIME]
             count += 1
-    bought, disliked = _with(bought, items, columns[0], 0), _with(disliked, items, columns[0], NEGATIVE)
+    bought, disliked = (
+        _with(bought, items, columns[0], 0),
+        _with(disliked, items, columns[0], NEGATIVE),
+    )
     return longer[:count].copy() if count < len(longer) else longer, bought, disliked, in_order
 
 

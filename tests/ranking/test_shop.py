@@ -12,6 +12,7 @@ from nextpick.ranking.catalog import item_hash
 from nextpick.ranking.compiled import best
 from nextpick.ranking.query import Boost, InvalidQuery, Query, Rerank, Scenario
 from nextpick.ranking.shop import Shop
+from nextpick.ranking.tensors import TorchSearcher
 from nextpick.records import Event, Item, Rules
 
 USERS = [f"u{number}" for number in range(40)]
@@ -75,7 +76,7 @@ def test_faiss_and_torch_find_the_same_rows():
     expected = np.argsort(-queries @ vectors.T)
     for searcher in (
         retrieval.open_searcher(vectors, None, "cpu"),
-        retrieval.TorchSearcher(vectors, "cpu"),
+        TorchSearcher(vectors, "cpu"),
     ):
         found = searcher.search(queries, 64)
         assert np.array_equal(found[:, :50], expected)

@@ -28,7 +28,9 @@ def add_indexes(model: Model, dataset: Dataset, seed: int) -> dict[str, Any]:
     built: dict[bool, dict[str, Any]] = {}
     for coarse, probes in _efforts(lists):
         if coarse not in built:
-            built[coarse] = {n: _build(v, lists, coarse, seed) for n, v in model.searched.items()}
+            built[coarse] = {
+                n: build_index(v, lists, coarse, seed) for n, v in model.searched.items()
+            }
         for index in built[coarse].values():
             index.nprobe = probes
         found = serve({name: FaissSearcher(index) for name, index in built[coarse].items()})
@@ -53,7 +55,7 @@ def _efforts(lists: int) -> Iterator[tuple[bool, int]]:
     yield False, lists
 
 
-def _build(vectors: np.ndarray, lists: int, coarse: bool, seed: int) -> Any:
+def build_index(vectors: np.ndarray, lists: int, coarse: bool, seed: int) -> Any:
     """Coarse codes are enough to name candidates, since the blend scores them again in full."""
     import faiss
 
@@ -74,7 +76,9 @@ def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Any:
     replay.advance(len(log))
     numbers = rng.permutation(log.visitor_count)[:SAMPLED_VISITORS]
     opened = rng.integers(log.row_count, size=len(numbers))
-    queries = [Query(item_ids=[dataset.items[row].item_id] * (at % 2)) for at, row in enumerate(opened)]
+    queries = [
+        Query(item_ids=[dataset.items[row].item_id] * (at % 2)) for at, row in enumerate(opened)
+    ]
 
     def serve(searchers: dict[str, Any]) -> list[list[str]]:
         replay.shop.sources.searchers = searchers

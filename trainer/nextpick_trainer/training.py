@@ -55,7 +55,9 @@ def train(
             store_rules(database, config.shop)
         expire(database)
         try:
-            outcome = _publish(settings, database, artifacts, config, target, seed, deadline, afresh)
+            outcome = _publish(
+                settings, database, artifacts, config, target, seed, deadline, afresh
+            )
         except Exception as error:
             detail = str(error) if isinstance(error, UserError) else type(error).__name__
             with contextlib.suppress(UserError):

@@ -53,9 +53,13 @@ class Lineage(NamedTuple):
         log = dataset.log
         width, hidden, *_ = config.gru.sized_for(len(log), log.row_count)
         meanings = log.behaviors, head.rules.repeats, head.rules.negative, head.rules.ignored
-        recipe = orjson.dumps([dataclasses.replace(config, shop=None), seed, width, hidden, meanings])
+        recipe = orjson.dumps(
+            [dataclasses.replace(config, shop=None), seed, width, hidden, meanings]
+        )
         limit = None if math.isinf(seconds) else seconds
-        return cls(hashlib.sha256(recipe).hexdigest(), time.time(), head.last_event, len(log), limit)
+        return cls(
+            hashlib.sha256(recipe).hexdigest(), time.time(), head.last_event, len(log), limit
+        )
 
 
 def save_weights(folder: Path, dataset: Dataset, learned: Learned) -> None:
@@ -66,13 +70,15 @@ def save_weights(folder: Path, dataset: Dataset, learned: Learned) -> None:
     arrays = {f"gru.{name}": array for name, array in gru.items()}
     arrays |= {f"mbccl.{name}": array for name, array in mbccl.items()}
     halved = {"gru.ids": gru["ids"], "mbccl.ids": mbccl["ids"][kept]}
-    save_file(arrays | {name: ids.astype(np.float16) for name, ids in halved.items()}, folder / FILE)
+    save_file(
+        arrays | {name: ids.astype(np.float16) for name, ids in halved.items()}, folder / FILE
+    )
 
 
 def find_start(
     artifacts: Artifacts, database: Database, dataset: Dataset, head: Head, fresh: Lineage
 ) -> tuple[Start, Lineage]:
-    """`fresh` is what a training from scratch would record. Raises a `UserError` that says why not."""
+    """`fresh` is what a fresh start would record. Raises a `UserError` that says why not."""
     if (version := artifacts.live()) is None:
         raise MustStartAfresh("no version is live")
     manifest = artifacts.manifest(version)
@@ -89,7 +95,9 @@ def find_start(
 
 def _lineage(about: dict[str, Any], dataset: Dataset, head: Head, fresh: Lineage) -> Lineage:
     if about["store_id"] != head.store_id or about["last_event"] > head.last_event:
-        raise MustStartAfresh("the live version was learned from another database, or a later state")
+        raise MustStartAfresh(
+            "the live version was learned from another database, or a later state"
+        )
     lineage, arrival = Lineage(**about["lineage"]), dataset.log.arrival
     allowed, was_allowed = (each.time_limit or math.inf for each in (fresh, lineage))
     causes = {
@@ -99,7 +107,8 @@ def _lineage(about: dict[str, Any], dataset: Dataset, head: Head, fresh: Lineage
         f"the log has grown by over {MOST_GROWTH:.0%} since the last fresh start": (
             np.count_nonzero(arrival > lineage.last_event) > MOST_GROWTH * lineage.events
         ),
-        f"the last fresh start is over {MOST_DAYS} days old": fresh.at > lineage.at + MOST_DAYS * DAY,
+        f"the last fresh start is over {MOST_DAYS} days old": fresh.at
+        > lineage.at + MOST_DAYS * DAY,
     }
     for cause, holds in causes.items():
         if holds:

@@ -10,6 +10,7 @@ import pytest
 
 from nextpick.db.database import Database
 from nextpick.ranking.blend import Blend
+from nextpick.ranking.ids import UNKNOWN
 from nextpick.ranking.query import Query
 from nextpick.ranking.recipes import PRIOR
 from nextpick.ranking.shop import Shop
@@ -105,7 +106,7 @@ def test_the_served_row_is_what_a_live_shop_would_have_answered(scene, answers):
 
 
 def test_an_item_is_unknown_until_its_first_event(scene, answers):
-    assert LATECOMER not in scene.model.item_ids
+    assert scene.model.item_ids.find([LATECOMER]) == UNKNOWN
     row = scene.row_of[LATECOMER]
     shown = np.any([(lists == row).any(1) for lists in answers.lists.values()], 0)
     is_met = answers.moments.known > np.argmax(scene.log.row[scene.order] == row)
@@ -129,7 +130,8 @@ def test_every_row_may_repeat_where_the_rules_allow_it(scene):
 def test_a_source_alone_ranks_the_whole_catalogue(scene, answers):
     shop = Shop(scene.model, scene.dataset.rules, "cpu")
     shop.put_items(scene.snapshot.items)
-    rows = np.array([scene.row_of[name] for name in scene.model.item_ids])
+    ids = scene.model.item_ids
+    rows = np.array([scene.row_of[name] for name in ids.spell(np.arange(ids.size))])
     for at, user, _, own in scene.past(answers):
         visitor = shop.visitor(own, user, True, scene.snapshot.users[user])
         scores = scene.model.arrays.items.vectors @ shop.visitors.query(visitor)
@@ -171,5 +173,5 @@ def test_nothing_after_the_split_changes_the_model(scene):
     dataset = snapshot.dataset(None)
     earlier = earlier_dataset(snapshot, dataset, dataset.log.arrival <= scene.model.last_event)
     model = learn(earlier, CONFIG, "cpu", 0).model
-    assert model.item_ids == scene.model.item_ids
+    assert np.array_equal(model.item_ids.text, scene.model.item_ids.text)
     np.testing.assert_equal(model.named_arrays(), scene.model.named_arrays())

@@ -32,8 +32,9 @@ def check_device(items: int) -> None:
         ("An epoch of the GRU and MBCCL", timing.time_training),
     ):
         seconds = measure(device, items)
+        ours = next(iter(seconds.values()))
         click.echo(f"{job}, at {items:,} items:")
         for name, spent in seconds.items():
-            click.echo(f"  {name}: {spent * 1e3:,.1f} ms, {spent / [*seconds.values()][0]:.1f}x")
+            click.echo(f"  {name}: {spent * 1e3:,.1f} ms, {spent / ours:.1f}x")
     if failed:
         raise UserError(f"{device} differs from the CPU in: {'; '.join(failed)}")

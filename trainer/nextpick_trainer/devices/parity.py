@@ -15,7 +15,7 @@ from nextpick.ranking.retrieval import open_searcher
 from nextpick.ranking.shop import Shop
 from nextpick.ranking.steps import LONGEST_WINDOW
 from nextpick.ranking.visitor import Visitor
-from nextpick.records import Event, Rules
+from nextpick.records import Event, Item, Rules
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import build_dataset
 from nextpick_trainer.learning import learn
@@ -45,7 +45,9 @@ def check_search(device: str) -> Iterator[Check]:
         for count in 96, 288:
             found = searcher.search(queries, count)
             yield Check(f"{name} search, best {count}", _overlap(found, exact[:, :count]), 0.98)
-            yield Check(f"{name} search, first of {count}", np.mean(found[:, 0] == exact[:, 0]), 0.95)
+            yield Check(
+                f"{name} search, first of {count}", np.mean(found[:, 0] == exact[:, 0]), 0.95
+            )
     found = searchers["torch"].search(queries, 96)[::15]
     alone = np.concatenate([searchers["torch"].search(one[None], 96) for one in queries[::15]])
     yield Check("a search alone and in a batch", np.mean(found == alone), 1)
@@ -56,7 +58,7 @@ def check_training(device: str) -> Iterator[Check]:
     model = trained(device)
     for source in "gru", "mbccl_folded":
         alone = model.arrays._replace(blend=Blend.linear({source: 1}))
-        shop = Shop(dataclasses.replace(model, arrays=alone), Rules(), "cpu")
+        shop = _shop(dataclasses.replace(model, arrays=alone))
         items = np.arange(0, ITEMS, AISLE)
         lists = shop.recommend([(Query(item_ids=[f"i{n}"]), shop.visitor([])) for n in items])
         aisles = [[int(name[1:]) // AISLE for name in ranked.item_ids] for ranked in lists]
@@ -65,7 +67,7 @@ def check_training(device: str) -> Iterator[Check]:
 
 def check_lists(device: str) -> Iterator[Check]:
     model = trained(device)
-    plain, ours = (Shop(model, Rules(), "cpu") for _ in range(2))
+    plain, ours = _shop(model), _shop(model)
     ours.stepper = tensors.stepper(model.arrays.gru, device)
     for name, vectors in model.searched.items():
         ours.sources.searchers[name] = tensors.TorchSearcher(vectors, device, like_gpu=True)
@@ -88,6 +90,12 @@ def trained(device: str) -> Model:
     quick = TrainingConfig.quick()
     config = dataclasses.replace(quick, blend=dataclasses.replace(quick.blend, lists=500))
     return learn(dataset, config, device, seed=0).model
+
+
+def _shop(model: Model) -> Shop:
+    shop = Shop(model, Rules(), "cpu")
+    shop.put_items(Item(f"i{number}") for number in range(ITEMS))
+    return shop
 
 
 def _asks(shop: Shop) -> list[tuple[Query, Visitor]]:

@@ -68,7 +68,9 @@ def epoch_seconds(log: Log, device: str) -> tuple[float, float]:
     nothing, began = np.zeros(len(log), bool), time.perf_counter()
     GruTrainer(log, GruConfig(epochs=1), torch.device(device), 0).fit(log, nothing, math.inf)
     between = time.perf_counter()
-    MbcclTrainer(MbcclConfig(epochs=1), torch.device(device), 0).fit(log, log.select(nothing), math.inf)
+    MbcclTrainer(MbcclConfig(epochs=1), torch.device(device), 0).fit(
+        log, log.select(nothing), math.inf
+    )
     return between - began, time.perf_counter() - between
 
 

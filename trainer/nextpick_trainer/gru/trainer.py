@@ -93,7 +93,7 @@ class GruTrainer:
         self.optimizer.param_groups[0]["lr"] *= CATCH_UP_RATE
 
     def catch_up(self, log: Log, new: np.ndarray, deadline: float) -> None:
-        """Go over the windows with `new` events, and over as many others, which it must not forget."""
+        """Go over the windows with `new` events, and over as many others, lest it forget those."""
         windows = Windows(log, self.ratings)
         active = np.bincount(log.visitor, new, log.visitor_count) > 0
         for _ in tqdm(range(CATCH_UP_PASSES), "GRU on new events", unit="pass", disable=None):

@@ -1,0 +1,81 @@
+"""The simulated shops of the suite: importing and training one, and timing the other commands."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.commands import Cost, nextpick
+from nextpick.settings import Settings
+from nextpick_trainer.synthetic import synthetic_events, synthetic_items
+
+HEAVY_USERS, HEAVY_EVENTS = 20, 10_000
+LIGHT_USERS = 2_000
+MORE_EVENTS = 0.05
+EXPORTED_USERS = 20_000
+
+
+class Size(NamedTuple):
+    """The first users have 10,000 events each, the next have one, and the rest 20."""
+
+    items: int
+    users: int
+    time_limit: int
+
+    @property
+    def usual_users(self) -> range:
+        return range(HEAVY_USERS + LIGHT_USERS, self.users)
+
+    def lengths(self) -> np.ndarray:
+        counts = HEAVY_USERS, LIGHT_USERS, len(self.usual_users)
+        return np.repeat([HEAVY_EVENTS, 1, 20], counts)
+
+
+SIZES = {
+    "small": Size(2_000, 10_000, 40),
+    "medium": Size(100_000, 50_000, 120),
+    "large": Size(1_000_000, 1_000_000, 900),
+}
+
+
+def build(settings: Settings, size: Size) -> Iterator[tuple[str, Cost]]:
+    with tempfile.TemporaryDirectory() as folder:
+        old, new, items = (Path(folder, f"{name}.parquet") for name in ("old", "new", "items"))
+        events = synthetic_events(size.items, size.lengths())
+        cut = round(len(events) / (1 + MORE_EVENTS))
+        events[:cut].to_parquet(old)
+        events[cut:].to_parquet(new)
+        del events
+        synthetic_items(size.items).to_parquet(items)
+        training = "train", "--time-limit", size.time_limit
+        yield "import", nextpick(settings, "import", "--events", old, "--items", items)
+        yield " ".join(map(str, training)), nextpick(settings, *training)
+        yield "import 5% more", nextpick(settings, "import", "--events", new)
+        yield "train again", nextpick(settings, *training)
+
+
+def other_commands(
+    settings: Settings, size: Size, is_chosen: Callable[[str], object]
+) -> Iterator[tuple[str, Cost]]:
+    with tempfile.TemporaryDirectory() as folder:
+        out, users = Path(folder, "out"), Path(folder, "users.csv")
+        exported = size.usual_users[:EXPORTED_USERS]
+        users.write_text("user_id\n" + "".join(f"u{number}\n" for number in exported))
+        commands = {
+            f"export {len(exported):,} users": ("export", "--users", users, "--out", f"{out}.csv"),
+            "dump": ("dump", "--out", out),
+            "models list": ("models", "list"),
+            "migrate": ("migrate",),
+            "configure": ("configure",),
+            "backup": ("backup", "--out", out),
+            "evaluate": ("evaluate", "--time-limit", size.time_limit, "--out", out),
+        }
+        if settings.database_url:
+            del commands["backup"]  # the database's own tools do that
+        for name, arguments in commands.items():
+            if is_chosen(name):
+                yield name, nextpick(settings, *arguments)
+                shutil.rmtree(out, ignore_errors=True)
