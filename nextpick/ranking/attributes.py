@@ -8,30 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.ranking.compiled import kernel
+from nextpick.ranking.bits import where
 from nextpick.ranking.query import Filter, InvalidQuery
 from nextpick.records import Attributes, Value
 
 COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 KINDS = {str: "text", bool: "boolean", int: "number", float: "number", list: "text"}
 CACHED_BYTES = 1 << 24
-
-
-def to_bits(mask: np.ndarray) -> np.ndarray:
-    """A mask over the catalogue's capacity, which is a multiple of 64, as words."""
-    return np.packbits(mask, bitorder="little").view(np.uint64)
-
-
-@kernel
-def _where(matches: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """`to_bits(matches[codes])`"""
-    words = np.empty(len(codes) // 64, np.uint64)
-    for at in range(len(words)):
-        word = np.uint64(0)
-        for bit in range(64):
-            word |= np.uint64(matches[np.uint32(codes[np.uint64(64 * at + bit)])]) << np.uint64(bit)
-        words[at] = word
-    return words
 
 
 class Column:
@@ -152,7 +135,7 @@ class AttributeTable:
             matches = COMPARISONS[test](column.numbers(), operands[0])
         else:
             matches = column.any_of(operands) ^ (test == "not")
-        return _where(matches, column.codes)
+        return where(matches, column.codes)
 
     def quotas(self, items: np.ndarray, cap: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
         """The quotas that each item draws on ([items, most], padded with -1), and their sizes."""

@@ -1,17 +1,16 @@
 """Collecting the products worth scoring, from every source, under one mask."""
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from nextpick.ranking.compiled import AHEAD, TIE_BREAK, best, kernel, prefetch
+from nextpick.ranking.bits import is_set
+from nextpick.ranking.compiled import TIE_BREAK, kernel
 from nextpick.ranking.shelf import FREE, Shelf
 from nextpick.ranking.steps import ITEM
-from nextpick.ranking.trends import EVER, FORTNIGHT
+from nextpick.ranking.trends import EVER
 
-lowest_bit: Any = trailing_zeros
 BANNED = -2
 HISTORY_REACH = 400
 NEIGHBOUR_REACH = 12
@@ -47,12 +46,7 @@ PRODUCT, VARIANT, SOURCES = range(3)
 
 
 @kernel
-def is_set(bits: np.ndarray, item: int | np.int32) -> bool:
-    return (bits[item >> 6] >> np.uint64(item & 63)) & np.uint64(1) != 0
-
-
-@kernel
-def _mark(shelf: Shelf, items: np.ndarray, mark: int) -> None:
+def mark_products(shelf: Shelf, items: np.ndarray, mark: int) -> None:
     leader, marks = shelf.leader, shelf.marks
     for item in items:
         marks[leader[item]] = mark
@@ -81,7 +75,7 @@ def gather(
     lists = 5 + len(leaderboards) + min(len(own), NEIGHBOUR_REACH)
     found = np.empty((3, quotas.max() * lists + len(extra) + len(fallback)), np.int32)
     count = 0
-    _mark(shelf, banned, BANNED)
+    mark_products(shelf, banned, BANNED)
     for which in range(lists):
         if which == 0:
             items, source, quota = own, HISTORY, quotas[0]
@@ -120,7 +114,7 @@ def gather(
             elif place != BANNED and source != FALLBACK:
                 quota -= source != HISTORY
                 found[SOURCES, place] |= source
-    _mark(shelf, banned, FREE)
+    mark_products(shelf, banned, FREE)
     candidates = np.empty((3, count), np.int32)
     for place in range(count):
         marks[found[PRODUCT, place]] = FREE
@@ -140,62 +134,3 @@ def _best_variant(shelf: Shelf, allowed: np.ndarray, product: int) -> int:
         item = shelf.next_variant[item]
         if item == product:
             return shown
-
-
-@kernel
-def open_products(shelf: Shelf, allowed: np.ndarray, size: int, banned: np.ndarray) -> np.ndarray:
-    """Every product that is not banned and has one of the `size` allowed items."""
-    leader, marks = shelf.leader, shelf.marks
-    products, count = np.empty(size, np.int32), 0
-    _mark(shelf, banned, BANNED)
-    for at in range(len(allowed)):
-        word = allowed[at]
-        while word:
-            product = leader[64 * at + np.int64(lowest_bit(word))]
-            word &= word - np.uint64(1)
-            if marks[product] == FREE:
-                products[count], marks[product] = product, BANNED
-                count += 1
-    _mark(shelf, banned, FREE)
-    for at in range(count):
-        marks[products[at]] = FREE
-    return products[:count]
-
-
-@kernel
-def nearest(
-    shelf: Shelf,
-    codes: np.ndarray,
-    steps: np.ndarray,
-    items: np.ndarray,
-    query: np.ndarray,
-    count: int,
-) -> np.ndarray:
-    """Scores every one of `items`. The GRU's vectors in 8 bits are a quarter of the reading."""
-    new_vectors, row_of = shelf.new_vectors, shelf.row_of
-    scores, scaled = np.empty(len(items)), np.empty(len(query), np.float32)
-    for at in range(len(query)):
-        scaled[at] = query[at] * steps[at]
-    for place in range(len(items)):
-        ahead = items[min(place + 2 * AHEAD, len(items) - 1)]
-        prefetch(codes, ahead, ahead + 1)
-        row, total = items[place], np.float32(0)
-        if row >= len(codes):
-            row = row_of[row]
-        if row < len(codes):
-            for at in range(len(query)):
-                total += np.float32(codes[row, at]) * scaled[at]
-            scores[place] = total
-        else:
-            for at in range(len(query)):
-                total += new_vectors[row - len(codes), at] * query[at]
-            scores[place] = total + shelf.hashes[row] * TIE_BREAK
-    chosen = best(scores, count)
-    for place in range(len(chosen)):
-        chosen[place] = items[chosen[place]]
-    return chosen
-
-
-def hottest(shelf: Shelf, items: np.ndarray, count: int) -> np.ndarray:
-    heat = np.log(shelf.heat[items, FORTNIGHT] + shelf.heat[items, EVER] + 1e-9)
-    return items[best(heat + shelf.hashes[items] * TIE_BREAK, count)]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpick.ranking.attributes import AttributeTable, to_bits
+from nextpick.ranking.attributes import AttributeTable
+from nextpick.ranking.bits import count_bits, only_those, to_bits
 from nextpick.ranking.ids import UNKNOWN
 from nextpick.ranking.model import Model
 from nextpick.ranking.query import Filter
@@ -29,7 +30,7 @@ class Allowed(NamedTuple):
 
     @classmethod
     def of(cls, bits: np.ndarray) -> "Allowed":
-        return cls(bits, int(np.bitwise_count(bits).sum()))
+        return cls(bits, count_bits(bits))
 
     def has(self, item: int) -> bool:
         return bool(int(self.bits[item >> 6]) >> (item & 63) & 1)
@@ -56,6 +57,7 @@ class Catalog:
         self.shelf = Shelf(
             leader=NO_ITEMS,
             next_variant=NO_ITEMS,
+            grouped=np.zeros(0, np.uint64),
             row_of=known.row_of,
             hashes=known.hashes,
             heat=np.zeros((0, COLUMNS)),
@@ -134,9 +136,7 @@ class Catalog:
             return self._open
         bits = self.attributes.narrow(self._open.bits, conditions or {})
         if only is not None:
-            named = np.zeros(len(self.listed), bool)
-            named[self.known(only)] = True
-            bits = bits & to_bits(named)
+            bits = only_those(bits, self.known(only))
         return Allowed.of(bits)
 
     def matching(self, items: np.ndarray, conditions: Filter) -> np.ndarray:
@@ -203,6 +203,9 @@ class Catalog:
         ring = sorted(variants, key=lambda item: (min(item, trained), shelf.hashes[item]))
         shelf.leader[ring] = ring[0]
         shelf.next_variant[ring] = ring[1:] + ring[:1]
+        for item in ring:
+            word, bit = int(shelf.grouped[item >> 6]), 1 << (item & 63)
+            shelf.grouped[item >> 6] = word | bit if len(ring) > 1 else word & ~bit
 
     def _grow(self) -> None:
         count, shelf = self.size, self.shelf
@@ -221,6 +224,7 @@ class Catalog:
         self.shelf = shelf._replace(
             leader=numbered(shelf.leader),
             next_variant=numbered(shelf.next_variant),
+            grouped=padded(shelf.grouped, size=capacity // 64),
             row_of=numbered(shelf.row_of),
             hashes=padded(shelf.hashes),
             heat=padded(shelf.heat),

@@ -24,6 +24,7 @@ class Plan:
     # Filled in by the stages.
     from_gru: np.ndarray
     exact: bool = False
+    filled: bool = False  # with fallbacks
     candidates: np.ndarray = None  # type: ignore[assignment]
     relevance: np.ndarray = None  # type: ignore[assignment]
     features: np.ndarray | None = None  # kept only for `explain`

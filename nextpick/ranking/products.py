@@ -1,4 +1,4 @@
-"""A matrix product for small matrices, where BLAS spends most of its time getting ready.
+"""Products of small matrices, where BLAS spends most of its time getting ready.
 
 Each sum is taken in one fixed order, so a row's result does not depend on the rows beside it.
 """
@@ -16,6 +16,7 @@ from nextpick.ranking.compiled import kernel
 
 LANES = 32  # columns that are kept in registers
 ROWS = 4
+WHOLE_LANES = 64
 
 
 def _block(rows: int, lanes: int) -> Callable[..., None]:
@@ -76,3 +77,41 @@ def add_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     for column in range(columns - columns % LANES, columns):
         for row in range(rows):
             _cell(left, right, out, row, column)
+
+
+def _whole_block(_: Any, codes: Any, row: Any, query: Any, first: Any) -> tuple[Any, Any]:
+    """numba would widen each product to 64 bits, and so take four times as long."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), WHOLE_LANES)
+
+        def loaded(which: int, bits: int, *at: Any) -> Any:
+            kind = signature.args[which]
+            array = context.make_array(kind)(context, builder, arguments[which])
+            start = cgutils.get_item_pointer(context, builder, kind, array, at)
+            narrow = ir.VectorType(ir.IntType(bits), WHOLE_LANES).as_pointer()
+            return builder.sext(builder.load(builder.bitcast(start, narrow), align=1), wide)
+
+        terms = builder.mul(loaded(0, 8, arguments[1], arguments[3]), loaded(2, 16, arguments[3]))
+        kind, name = (
+            ir.FunctionType(wide.element, [wide]),
+            f"llvm.vector.reduce.add.v{WHOLE_LANES}i32",
+        )
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [terms])
+
+    assert (codes.dtype, query.dtype) == (numba.int8, numba.int16)
+    return numba.int32(codes, numba.int64, query, numba.int64), generate
+
+
+_whole_lanes: Callable[..., int] = intrinsic(_whole_block)  # type: ignore[assignment]
+
+
+@numba.njit(inline="always")
+def whole_dot(codes: np.ndarray, row: int, query: np.ndarray) -> int:
+    """`codes[row] @ query`, for int8 and int16."""
+    total, tail = 0, len(query) - len(query) % WHOLE_LANES
+    for first in range(0, tail, WHOLE_LANES):
+        total += _whole_lanes(codes, row, query, first)
+    for at in range(tail, len(query)):
+        total += codes[row, at] * query[at]
+    return total

@@ -14,6 +14,7 @@ class Shelf(NamedTuple):
 
     leader: np.ndarray
     next_variant: np.ndarray  # a ring through the product's variants
+    grouped: np.ndarray  # a bit for each item: whether it has other variants
     row_of: np.ndarray  # the model's row; a new item's own number
     hashes: np.ndarray
     heat: np.ndarray  # see trends.py

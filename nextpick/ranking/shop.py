@@ -263,6 +263,14 @@ class Shop:
             plan.relevance[lifted] += math.log(boost.weight)
         if plan.query.scenario == "up_next" and len(plan.vector):
             self._roll_out(plan)
+        elif self._is_capped_short(plan):
+            self.sources.fill(plan)
+            self._blend(plan)
+
+    def _is_capped_short(self, plan: Plan) -> bool:
+        if not plan.query.cap or plan.filled or plan.query.scenario == "buy_again":
+            return False
+        return len(self._choose(plan, plan.query)[0]) < plan.query.count
 
     def _roll_out(self, plan: Plan) -> None:
         """Replace the candidates by a queue: each the best once those before it were seen."""

@@ -5,19 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextpick.ranking.candidates import (
-    GRU,
-    SOURCES,
-    Quotas,
-    gather,
-    hottest,
-    nearest,
-    open_products,
-)
+from nextpick.ranking.bits import count_bits, only_those
+from nextpick.ranking.candidates import GRU, SOURCES, Quotas, gather
 from nextpick.ranking.catalog import NO_ITEMS, Allowed, Catalog
 from nextpick.ranking.model import Model
 from nextpick.ranking.plan import Plan
 from nextpick.ranking.retrieval import MOST_RESULTS, open_searcher
+from nextpick.ranking.scans import hottest, nearest, open_products
 from nextpick.ranking.trends import EVER, Trends
 from nextpick.ranking.visitor import Visitor, Visitors
 
@@ -81,13 +75,17 @@ class Sources:
             plan.candidates = self._gather(plan, extra, NO_ITEMS)
         if plan.candidates.shape[1] < wanted and not plan.quotas[GRU_QUOTA]:
             plan.candidates = self._gather(plan, extra, plan.from_gru[plan.from_gru >= 0])
-        if plan.candidates.shape[1] < wanted or plan.query.cap:
-            shelf = self._catalog.shelf
-            depth = max(2 * wanted, int(plan.quotas.max()))
-            rest = hottest(shelf, self._open(plan, plan.allowed), depth)
-            if plan.strategy == "trending":
-                extra = np.concatenate([extra, rest[shelf.heat[rest, EVER] > 0]])
-            plan.candidates = self._gather(plan, extra, rest)
+        if plan.candidates.shape[1] < wanted:
+            self.fill(plan, extra)
+
+    def fill(self, plan: Plan, extra: np.ndarray | None = None) -> None:
+        """Adds the most visited of all allowed items."""
+        shelf, extra = self._catalog.shelf, self._extra(plan) if extra is None else extra
+        depth = max(2 * plan.query.count + 2, int(plan.quotas.max()))
+        rest = hottest(shelf, self._open(plan, plan.allowed), depth)
+        if plan.strategy == "trending":
+            extra = np.concatenate([extra, rest[shelf.heat[rest, EVER] > 0]])
+        plan.candidates, plan.filled = self._gather(plan, extra, rest), True
 
     def _wanted(self, plan: Plan) -> int:
         """A recipe with no quota for the GRU still fills up from it."""
@@ -117,10 +115,12 @@ class Sources:
             extra = self._nearest(plan, catalog.described, NEW_ITEMS)
         for boost in plan.query.boost:
             bits = catalog.attributes.narrow(plan.allowed.bits, boost.filter)
-            lifted = self._open(
-                plan, Allowed.of(bits if boost.weight > 1 else plan.allowed.bits ^ bits)
-            )
+            bits = bits if boost.weight > 1 else plan.allowed.bits ^ bits
             count = BOOSTED_ITEMS + plan.query.count
+            found = plan.from_gru[: plan.quotas[GRU_QUOTA]]
+            if count_bits(only_those(bits, found[found >= 0])) >= count + len(plan.banned):
+                continue  # the search has named them already
+            lifted = self._open(plan, Allowed.of(bits))
             if len(plan.vector):
                 lifted = self._nearest(plan, lifted, count)
             else:

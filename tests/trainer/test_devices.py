@@ -62,7 +62,7 @@ def test_the_best_rows_by_blocks_are_those_of_a_full_sort(rows):
 def test_the_index_for_a_gpu_searches_the_saved_cells():
     faiss = pytest.importorskip("faiss")
     vectors = np.random.default_rng(0).standard_normal((3_000, 16), np.float32)
-    coded = indexing.build_index(vectors, 20, True, 0)
+    coded = indexing.build_index(vectors, 2, 0)
     movable = retrieval.movable_index(vectors, Index(faiss.serialize_index(coded), 3))
     assert isinstance(movable, faiss.IndexIVFFlat) and movable.nprobe == 3
     probed = coded.quantizer.search(vectors[:1], 3)[1]

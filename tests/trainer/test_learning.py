@@ -102,7 +102,7 @@ def test_with_no_time_left_the_counts_still_give_a_useful_model(walks):
 def test_the_index_is_tuned_until_lists_agree_with_exact_search(walks, learned, monkeypatch):
     monkeypatch.setattr(indexing, "EXACT_ROWS", 0)
     monkeypatch.setattr("nextpick.ranking.sources.FEW_ITEMS", 0)
-    model = dataclasses.replace(learned.model)
+    model = dataclasses.replace(learned.model, indexes={})
     found = indexing.add_indexes(model, walks[1], seed=0)
     assert found["agreement"] >= 0.95
     assert model.indexes.keys() == {"gru", "mbccl"}

@@ -23,7 +23,7 @@ from nextpick_trainer.learning import Learned, hold_out
 COUNT = 10
 LISTS = 2_000
 LISTS_A_VISITOR = 20
-# The checkpoint has no index, so a large catalogue gets fewer lists.
+# The checkpoint may have no index, so a large catalogue gets fewer lists.
 SEARCHED_PRODUCTS = 50_000_000
 FEWEST_LISTS = 300
 FEWEST_VISITORS = 10

@@ -1,75 +1,113 @@
 """Choosing and tuning the FAISS indexes at export."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nextpick.ranking.model import Index, Model
 from nextpick.ranking.query import Query
-from nextpick.ranking.retrieval import EXACT_ROWS, FaissSearcher, has_faiss, open_searcher
+from nextpick.ranking.retrieval import EXACT_ROWS, FaissSearcher, Searcher, has_faiss, open_searcher
 from nextpick_trainer.dataset import Dataset
 from nextpick_trainer.replay import Replay
 
-AGREEMENT = 0.975  # of the served top ten with exact search's
-SAMPLED_VISITORS = 300
+# How much of the served top ten must equal exact search's, once this index is in use too.
+AGREEMENT = {"mbccl": 0.992, "gru": 0.97}
+SAMPLED_VISITORS = 400
 POINTS_PER_LIST = 40
+# The bits of a code for each dimension, and what probing a list of those costs.
+# Coarse codes are often enough to name candidates, since the blend scores them again in full.
+COSTS = {2: 1.0, 4: 1.5, 8: 3.0}
+# Codes too coarse for a model stop gaining from more probes, so each gets only this share of lists.
+REACH = {2: 1 / 64, 4: 1 / 8, 8: 1.0}
+UNTUNED_SHARE = 1 / 16
+
+Serve = Callable[[dict[str, Searcher]], list[list[str]]]
+
+
+class _Exact:
+    """The same queries come in every trial, and exact search is the slow part."""
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        self._searcher = open_searcher(vectors, None, "cpu")
+        self._found: dict[tuple[bytes, int], np.ndarray] = {}
+
+    def search(self, queries: np.ndarray, count: int) -> np.ndarray:
+        if (key := (queries.tobytes(), count)) not in self._found:
+            self._found[key] = self._searcher.search(queries, count)
+        return self._found[key]
 
 
 def add_indexes(model: Model, dataset: Dataset, seed: int) -> dict[str, Any]:
     """Raises the search effort until real lists agree with exact search; returns what was found."""
-    if dataset.log.row_count <= EXACT_ROWS or not has_faiss():
+    if not _needs_indexes(model):
         return {"kind": "exact"}
+    serve, found = _sampled_lists(model, dataset, seed), {}
+    searchers: dict[str, Searcher] = {n: _Exact(v) for n, v in model.searched.items()}
+    exact = serve(searchers)
+    for name, enough in AGREEMENT.items():
+        vectors, built = model.searched[name], dict[int, Any]()
+        for bits, probes in _efforts(lists := _lists(vectors)):
+            if bits not in built:
+                cells = next((index.quantizer for index in built.values()), None)
+                built[bits] = build_index(vectors, bits, seed, cells)
+            built[bits].nprobe, searchers[name] = probes, FaissSearcher(built[bits])
+            pairs = zip(serve(searchers), exact, strict=True)
+            shared = sum(len({*one} & {*other}) for one, other in pairs)
+            if (agreement := shared / max(sum(map(len, exact)), 1)) >= enough:
+                break
+        model.indexes[name] = _saved(built[bits], probes)
+        found[name] = {"lists": lists, "bits": bits, "probes": probes}
+    return {"kind": "IVF", **found, "agreement": round(agreement, 4)}
+
+
+def add_untuned_indexes(model: Model, seed: int) -> None:
+    """For a model that is not served, but is asked for many lists."""
+    for name, vectors in model.searched.items() if _needs_indexes(model) else ():
+        probes = math.ceil(UNTUNED_SHARE * _lists(vectors))
+        model.indexes[name] = _saved(build_index(vectors, 4, seed), probes)
+
+
+def build_index(vectors: np.ndarray, bits: int, seed: int, cells: Any = None) -> Any:
+    """`cells` is the quantizer of another index of these vectors."""
     import faiss
 
-    lists, serve = round(math.sqrt(dataset.log.row_count)), _sampled_lists(model, dataset, seed)
-    exact = serve({name: open_searcher(v, None, "cpu") for name, v in model.searched.items()})
-    built: dict[bool, dict[str, Any]] = {}
-    for coarse, probes in _efforts(lists):
-        if coarse not in built:
-            built[coarse] = {
-                n: build_index(v, lists, coarse, seed) for n, v in model.searched.items()
-            }
-        for index in built[coarse].values():
-            index.nprobe = probes
-        found = serve({name: FaissSearcher(index) for name, index in built[coarse].items()})
-        shared = sum(len({*one} & {*other}) for one, other in zip(found, exact, strict=True))
-        agreement = shared / max(sum(map(len, exact)), 1)
-        if agreement >= AGREEMENT:
-            break
-    model.indexes = {
-        name: Index(faiss.serialize_index(index), probes) for name, index in built[coarse].items()
-    }
-    kind = f"IVF{lists} of {'fast-scan PQ' if coarse else 'SQ8'}"
-    return {"kind": kind, "probes": probes, "agreement": round(agreement, 4)}
-
-
-def _efforts(lists: int) -> Iterator[tuple[bool, int]]:
-    """Whether to use coarse codes, and how many lists to probe, cheapest first."""
-    for coarse, most in (True, lists // 4), (False, lists):
-        probes = 4
-        while probes < most:
-            yield coarse, probes
-            probes = math.ceil(probes * 1.5)
-    yield False, lists
-
-
-def build_index(vectors: np.ndarray, lists: int, coarse: bool, seed: int) -> Any:
-    """Coarse codes are enough to name candidates, since the blend scores them again in full."""
-    import faiss
-
-    width = vectors.shape[1]
-    codes = f"PQ{width // 2}x4fs" if coarse and width % 2 == 0 else "SQ8"
+    lists, width = _lists(vectors), vectors.shape[1]
+    codes = "SQ8" if bits == 8 or width % 2 else f"PQ{width * bits // 4}x4fs"
     index: Any = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
     index.cp.seed, index.cp.min_points_per_centroid = seed % 2**31, 1
+    if cells is not None:
+        index.quantizer.add(cells.reconstruct_n(0, lists))
     sample = np.random.default_rng(seed).permutation(len(vectors))[: POINTS_PER_LIST * lists]
     index.train(vectors[sample])
     index.add(vectors)
     return index
 
 
-def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Any:
+def _needs_indexes(model: Model) -> bool:
+    return len(model.arrays.items.vectors) > EXACT_ROWS and has_faiss()
+
+
+def _lists(vectors: np.ndarray) -> int:
+    return round(math.sqrt(len(vectors)))
+
+
+def _efforts(lists: int) -> list[tuple[int, int]]:
+    """The codes' bits and the lists to probe, cheapest first. The last is all but exact."""
+    ladder = {min(round(2 * 1.35**step), lists) for step in range(40)}
+    efforts = [(b, p) for b, p in itertools.product(COSTS, ladder) if p <= max(REACH[b] * lists, 8)]
+    return sorted(efforts, key=lambda effort: (COSTS[effort[0]] * effort[1], effort))
+
+
+def _saved(index: Any, probes: int) -> Index:
+    import faiss
+
+    return Index(faiss.serialize_index(index), probes)
+
+
+def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Serve:
     """Half of the sampled visitors have just opened a random item, which is the harder query."""
     log, rng = dataset.log, np.random.default_rng(seed)
     replay = Replay(dataset, model, np.ones(len(log), bool), "cpu")
@@ -80,9 +118,12 @@ def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Any:
         Query(item_ids=[dataset.items[row].item_id] * (at % 2)) for at, row in enumerate(opened)
     ]
 
-    def serve(searchers: dict[str, Any]) -> list[list[str]]:
+    visitors = [replay.visitor(number, log.starts[number + 1]) for number in numbers]
+
+    def serve(searchers: dict[str, Searcher]) -> list[list[str]]:
+        for visitor in visitors:
+            visitor.suggested = None
         replay.shop.sources.searchers = searchers
-        visitors = [replay.visitor(number, log.starts[number + 1]) for number in numbers]
         asks = list(zip(queries, visitors, strict=True))
         return [ranked.item_ids for ranked in replay.shop.recommend(asks)]
 

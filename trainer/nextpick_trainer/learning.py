@@ -13,6 +13,7 @@ from nextpick_trainer.blend.examples import Examples, collect_examples
 from nextpick_trainer.blend.fitting import fit_blend
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.dataset import Dataset
+from nextpick_trainer.indexing import add_untuned_indexes
 from nextpick_trainer.learners import (
     STAGES,
     WARM_STAGES,
@@ -104,6 +105,7 @@ def learn(
         tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
         share = min(CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
         checks = np.random.default_rng(seed).random(log.visitor_count) < share
+        add_untuned_indexes(checkpoint, seed)
         replay = Replay(dataset, checkpoint, ~held_out, device)
         blends, examples = _fit_blends(replay, log, held_out, checks, config, seed, budget)
         del replay
