@@ -47,7 +47,7 @@ def test_two_processes_share_the_batches_and_publish_one_model(settings, simulat
     command = [*torchrun, script, "train", "--config", config]
     done = subprocess.run(command, env=environment(settings), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("is live") == 1
+    assert done.stdout.count("Learned from") == 1
 
     leader, other = (np.load(settings.home / f"{rank}.npz") for rank in (0, 1))
     assert np.array_equal(leader["gru"], other["gru"])

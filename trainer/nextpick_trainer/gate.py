@@ -74,6 +74,10 @@ class Round:
             f"{theirs.mean():.3f}, on {len(ours):,} lists of {self.visitors:,} visitors"
         )
 
+    def shortfalls(self, name: str) -> list[str]:
+        """Against the baselines."""
+        return [fault for rival in BASELINES if (fault := self.shortfall(name, rival))]
+
     def evaluation(self) -> dict[str, Any]:
         rows = {
             name: {figure: round(float(values.mean()), 5) for figure, values in figures.items()}
@@ -98,28 +102,36 @@ class Gate:
         checkpoint = {"model": (learned.checkpoint, ~held_out)}
         # The refit has seen these events, so it can only show here that it broke the model.
         refit = {"refit": (learned.model, np.ones_like(held_out))}
-        shown = self._play(self._moments, checkpoint | refit, (time.monotonic() + deadline) / 2)
-        faults = [fault for rival in BASELINES if (fault := shown.shortfall("model", rival))] or [
-            f"after its refit on the newest events it is {fault}"
-            for rival in BASELINES
-            if (fault := shown.shortfall("refit", rival))
-        ]
-        if shown.visitors < FEWEST_VISITORS and (usual := hold_out(log)).sum() > held_out.sum():
-            # After a warm start few events may be new. Older ones can still show a broken model.
-            older = self._play(self._after(usual), refit, (time.monotonic() + deadline) / 2)
-            faults = [fault for rival in BASELINES if (fault := older.shortfall("refit", rival))]
-        few = f"too few held-out lists to compare with the baselines: {len(shown.visitor)}"
-        notes = [few] if shown.visitors < FEWEST_VISITORS else []
+        is_first, live, later, notes = False, {}, self._moments, []
         try:
-            if (version := artifacts.live()) is None:
-                first = "the first sound model always goes live"
-                return Verdict(True, [*faults, first], shown.evaluation())
-            live = Model.load(artifacts.fetch(version))
-            seen, moments = self._unseen_by(live)
+            is_first = (version := artifacts.live()) is None
+            if version:
+                model = Model.load(artifacts.fetch(version))
+                seen, later = self._unseen_by(model)
+                live = {"live": (model, seen)}
         except UserError as obstacle:
             notes.append(f"not compared with the live version: {obstacle}")
-        else:
-            shown = self._play(moments, checkpoint | {"live": (live, seen)}, deadline)
+        # Where the live version has seen none of the held-out events, one round does for all.
+        is_apart = len(later.start) < len(self._moments.start)
+        until = (time.monotonic() + deadline) / 2 if is_apart else deadline
+        shown = self._play(self._moments, checkpoint | refit | ({} if is_apart else live), until)
+        faults = shown.shortfalls("model") or [
+            f"after its refit on the newest events it is {fault}"
+            for fault in shown.shortfalls("refit")
+        ]
+        if shown.visitors < FEWEST_VISITORS:
+            notes.insert(
+                0, f"too few held-out lists to compare with the baselines: {len(shown.visitor)}"
+            )
+            # After a warm start few events may be new. Older ones can still show a broken model.
+            if (usual := hold_out(log)).sum() > held_out.sum():
+                faults = self._play(self._after(usual), refit, deadline).shortfalls("refit")
+        if is_first:
+            return Verdict(
+                True, [*faults, "the first sound model always goes live"], shown.evaluation()
+            )
+        if live:
+            shown = self._play(later, checkpoint | live, deadline) if is_apart else shown
             allowance = HEAD_START if seen[held_out].any() else 0.0
             if fault := shown.shortfall("model", "live", allowance):
                 faults.append(fault)

@@ -19,7 +19,7 @@ from nextpick_trainer.weights import Weights
 
 # Each stage's part of a time limit. What one leaves unused goes to those after it.
 STAGES = {"gru": 36, "mbccl": 14, "lists": 14, "blend": 8, "again": 2, "regru": 18, "rembccl": 6}
-WARM_STAGES = {"gru": 3, "mbccl": 2, "regru": 3, "rembccl": 2}
+WARM_STAGES = {"gru": 2, "regru": 3, "rembccl": 2}
 
 
 class Budget:
@@ -77,11 +77,9 @@ class Learners:
             self.gru.fit(log, held_out, budget.until("gru"))
             self.mbccl.fit(past, log.select(held_out), budget.until("mbccl"))
         else:
-            new = ~earlier.seen[~held_out]
             self.gru.resume(earlier.gru)
-            self.gru.catch_up(past, new, budget.until("gru"))
-            self.mbccl.resume(past, earlier.mbccl)
-            self.mbccl.refit(past, budget.until("mbccl"), new)
+            self.gru.catch_up(past, ~earlier.seen[~held_out], budget.until("gru"))
+            self.mbccl.resume(past, earlier.mbccl)  # its graph already holds the new events
 
     def refit(self, budget: Budget) -> None:
         """Learn the held-out events too."""
@@ -90,7 +88,7 @@ class Learners:
             self.gru.refit(log, budget.until("regru"))
         else:
             self.gru.catch_up(log, ~earlier.seen, budget.until("regru"))
-        self.mbccl.refit(log, budget.until("rembccl"), held_out)
+        self.mbccl.refit(log, budget.until("rembccl"), ~earlier.seen if earlier else held_out)
 
 
 @flushing_denormals()

@@ -98,13 +98,13 @@ def learn(
     began = time.monotonic()
     checkpoint = assembled(~held_out)
     budget.set_aside(time.monotonic() - began)  # for the final model
+    tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
+    share = min(1 if start else CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
+    checks = np.random.default_rng(seed).random(log.visitor_count) < share
     if start:
-        checks, examples, fitted = np.ones(log.visitor_count, bool), None, start.model.arrays
+        examples, fitted = None, start.model.arrays
         blends = {"blend": fitted.blend, "blend_again": fitted.blend_again}
     else:
-        tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
-        share = min(CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
-        checks = np.random.default_rng(seed).random(log.visitor_count) < share
         add_untuned_indexes(checkpoint, seed)
         replay = Replay(dataset, checkpoint, ~held_out, device)
         blends, examples = _fit_blends(replay, log, held_out, checks, config, seed, budget)

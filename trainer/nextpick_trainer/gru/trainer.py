@@ -1,8 +1,10 @@
 """Fitting the GRU, with early stopping on held-out events."""
 
+import contextlib
 import copy
 import math
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -28,8 +30,10 @@ REFIT_EFFORT = 3.5
 # A smaller gain on validation is kept, but is not worth waiting for.
 LEAST_PROGRESS = 1.002
 # After a warm start: passes over the new events, and the share of the learning rate.
-CATCH_UP_PASSES = 3
-CATCH_UP_RATE = 0.5
+CATCH_UP_PASSES = 2
+CATCH_UP_RATE = 0.15
+# An item whose events are all new moves so many times faster: it has everything still to learn.
+NEWCOMER_PACE = 25
 
 
 class GruTrainer:
@@ -96,9 +100,23 @@ class GruTrainer:
         """Go over the windows with `new` events, and over as many others, lest it forget those."""
         windows = Windows(log, self.ratings)
         active = np.bincount(log.visitor, new, log.visitor_count) > 0
-        for _ in tqdm(range(CATCH_UP_PASSES), "GRU on new events", unit="pass", disable=None):
-            replayed = self.rng.random(len(active)) < active.mean()
-            self._epoch(windows, deadline, new | replayed[log.visitor])
+        with self._hastening(np.bincount(log.row, new) / np.bincount(log.row).clip(1)):
+            for _ in tqdm(range(CATCH_UP_PASSES), "GRU on new events", unit="pass", disable=None):
+                replayed = self.rng.random(len(active)) < active.mean()
+                self._epoch(windows, deadline, new | replayed[log.visitor])
+
+    @contextlib.contextmanager
+    def _hastening(self, newness: np.ndarray) -> Iterator[None]:
+        """Lengthens each row's steps by the share of its events that are new."""
+        ids, rows = self.learner.ids.data, torch.from_numpy(np.flatnonzero(newness)).to(self.device)
+        paces = 1 + NEWCOMER_PACE * ids.new_tensor(newness[newness > 0, None]) ** 2
+        before = ids[rows]
+
+        def lengthen(*_: object) -> None:
+            ids[rows] = before.lerp_(ids[rows], paces)
+
+        with self.optimizer.register_step_post_hook(lengthen):
+            yield
 
     def _epoch(self, windows: Windows, deadline: float, among: np.ndarray | None = None) -> None:
         log, precision = windows.log, training_precision(self.device)

@@ -71,9 +71,8 @@ class MbcclTrainer:
         """One gentler epoch on `log`: the events that are new, and as many of the others."""
         if new is None:
             new = ~np.isin(log.arrival, self.objective.log.arrival)
-        if log is not self.objective.log:
-            del self.exporter, self.propagation  # so that two graphs' layers are never held at once
-            self._load(log)
+        del self.exporter, self.propagation  # so that two graphs' layers are never held at once
+        self._load(log)
         self.learner.load_state_dict(self.model.state_dict())
         self._steps = 0
         self._set_rate(min(self._rate, REFIT_RATE))
