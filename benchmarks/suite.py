@@ -19,8 +19,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import click
-from fastapi import FastAPI, Response
-from pydantic import BaseModel
 
 from benchmarks.commands import NEXTPICK, Cost
 from benchmarks.load import Timing, drive
@@ -36,18 +34,6 @@ from tests.servers import Postgres, Redis, Web, environment, eventually
 RATE = 2_000  # requests a second, or half of the throughput where that is less
 EMPTY = "an empty route"
 
-empty = FastAPI()
-
-
-class Asked(BaseModel):
-    user_id: str
-    item_ids: list[str]
-
-
-@empty.post("/recommend")
-async def answer_a_constant(asked: Asked) -> Response:
-    return Response(b'{"items": []}', media_type="application/json")
-
 
 @dataclasses.dataclass
 class Bench:
@@ -59,7 +45,7 @@ class Bench:
 
     def serve(self) -> None:
         root, self.key = str(Path(__file__).parents[1]), admin_key(self.settings)
-        uvicorn = "-m", "uvicorn", "benchmarks.suite:empty", "--no-access-log", "--app-dir", root
+        uvicorn = "-m", "uvicorn", "benchmarks.empty:app", "--no-access-log", "--app-dir", root
         port, cores = ("--port", "{port}"), sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, cores[:1])  # the servers inherit this core
         with contextlib.ExitStack() as stack:

@@ -46,6 +46,20 @@ class Column:
         matches[0] = False
         return matches
 
+    def elements(self, items: np.ndarray) -> np.ndarray:
+        """[items, most]: a number for each value or element of a list, padded with 0."""
+        if not self._lists_with:
+            return np.where(self.codes[items] == self._code_of.get(()), 0, self.codes[items])[
+                :, None
+            ]
+        numbers: dict[Hashable, int] = {_key(None): 0}
+        values = [self.values[code] for code in self.codes[items].tolist()]
+        keys = [set(value) if isinstance(value, list) else {_key(value)} for value in values]
+        table = np.zeros((len(items), max(map(len, keys), default=0)), np.int32)
+        for row, own in zip(table, keys, strict=True):
+            row[: len(own)] = [numbers.setdefault(key, len(numbers)) for key in own]
+        return table
+
     def numbers(self) -> np.ndarray:
         if added := self.values[len(self._numbers) :]:
             known = [v if KINDS.get(type(v)) == "number" else np.nan for v in added]
@@ -139,17 +153,10 @@ class AttributeTable:
 
     def quotas(self, items: np.ndarray, cap: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
         """The quotas that each item draws on ([items, most], padded with -1), and their sizes."""
-        numbers: dict[Hashable, int] = {}
-        sizes: list[int] = []
-        drawn: list[list[int]] = [[] for _ in items]
+        tables, sizes = [], np.empty(0, np.int32)
         for name, most in cap.items():
-            column = self.column(name)
-            for quotas, code in zip(drawn, column.codes[items].tolist(), strict=True):
-                value = column.values[code]
-                for element in set(value) if isinstance(value, list) else [value] * bool(code):
-                    quotas.append(numbers.setdefault((name, _key(element)), len(numbers)))
-            sizes += [most] * (len(numbers) - len(sizes))
-        table = np.full((len(items), max(map(len, drawn), default=0)), -1, np.int32)
-        for row, quotas in zip(table, drawn, strict=True):
-            row[: len(quotas)] = quotas
-        return table, np.array(sizes, np.int32)
+            elements = self.column(name).elements(items)
+            distinct, quotas = np.unique(elements, return_inverse=True)
+            tables.append(np.where(elements, len(sizes) + quotas.reshape(elements.shape), -1))
+            sizes = np.append(sizes, np.full(len(distinct), most, np.int32))
+        return np.concatenate(tables, 1, dtype=np.int32), sizes

@@ -37,7 +37,7 @@ class ItemIds(NamedTuple):
 
     def spell(self, items: np.ndarray) -> list[str]:
         """A number beyond the last is spelled as nothing."""
-        return str(_spell(self.text, self.starts, items), "utf-8").split("\0")[:-1]
+        return _spell(self.text, self.starts, items).tobytes().decode().split("\0")[:-1]
 
 
 def _joined(item_ids: Sequence[str]) -> bytes:

@@ -17,7 +17,8 @@ PADDING = "padding."  # the format allows no gaps
 
 
 def write_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
-    padded, header, end = {}, {}, 0
+    padded: dict[str, np.ndarray] = {}
+    header, end = {}, 0
     for name, array in arrays.items():
         padded |= {name: array, PADDING + name: np.zeros(-array.nbytes % CACHE_LINE, np.uint8)}
     for name, array in padded.items():

@@ -59,7 +59,7 @@ def _block(rows: int, lanes: int) -> Callable[..., None]:
             builder.store(builder.load(total), cells(2, own), align=4)
 
     typed.__name__ = typed.__qualname__ = f"block_{rows}_{lanes}"
-    return intrinsic(typed)  # type: ignore[return-value]
+    return intrinsic(typed)
 
 
 _rows_of_lanes, _lanes, _cell = _block(ROWS, LANES), _block(1, LANES), _block(1, 1)
@@ -103,7 +103,7 @@ def _whole_block(_: Any, codes: Any, row: Any, query: Any, first: Any) -> tuple[
     return numba.int32(codes, numba.int64, query, numba.int64), generate
 
 
-_whole_lanes: Callable[..., int] = intrinsic(_whole_block)  # type: ignore[assignment]
+_whole_lanes: Callable[..., int] = intrinsic(_whole_block)
 
 
 @numba.njit(inline="always")

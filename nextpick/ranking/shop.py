@@ -136,13 +136,14 @@ class Shop:
 
     def warm(self) -> None:
         """Compile the kernels and touch the model, so that no request has to."""
-        for shop in (self, Shop(None, Rules(), "cpu")):
-            item_id = shop.catalog.id_of(0) if shop.catalog.size else "any"
-            events = [Event(0, item_id, "view", shop.clock)]
-            if shop is not self:
-                shop.observe(events)
-            visitor = shop.visitor(events if shop.catalog.size else [])
-            shop.recommend([(Query(), visitor), (Query(only=[item_id]), shop.visitor([]))])
+        blank, now = Shop(None, Rules(), "cpu"), self.clock
+        blank.put_items([Item("any", attributes={"price": 1})])
+        blank.observe([Event(0, "any", "view", now)])
+        blank.recommend([(Query(filter={"price": 1}, cap={"price": 1}), blank.visitor([]))])
+        for shop in (self, blank) if self.catalog.size else (blank,):
+            item_id = shop.catalog.id_of(0)
+            visitor = shop.visitor([Event(0, item_id, "view", now)])
+            shop.recommend([(Query(), visitor), (Query(only=[item_id]), visitor)])
 
     @property
     def clock(self) -> float:

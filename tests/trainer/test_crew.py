@@ -28,7 +28,7 @@ def watched_share(batches):
 
 def watched_refit(self, budget):
     refit(self, budget)
-    weights = {"mbccl": weights_of(self.mbccl.model)["ids"], "gru": weights_of(self.gru.model)["ids"]}
+    weights = {name: weights_of(getattr(self, name).model)["ids"] for name in ("gru", "mbccl")}
     starts = numpy.concatenate([starts for starts, _ in shares[0]])
     numpy.savez(f"{os.environ['NEXTPICK_HOME']}/{crew.rank()}", starts=starts, **weights)
 

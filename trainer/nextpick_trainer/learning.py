@@ -60,8 +60,8 @@ def hold_out(log: Log, seen: np.ndarray | None = None) -> np.ndarray:
     share = np.clip(HELD_OUT_TARGETS / np.count_nonzero(log.behavior == 0), *HELD_OUT_SHARE)
     first = round(len(log) * (1 - share))
     if seen is not None:
-        after_seen = np.flatnonzero(seen[log.by_time]).max(initial=-1) + 1
-        first = max(first, after_seen, len(log) - np.count_nonzero(~seen) // 2)
+        after_seen = int(np.flatnonzero(seen[log.by_time]).max(initial=-1)) + 1
+        first = max(first, after_seen, len(log) - int(np.count_nonzero(~seen)) // 2)
     held_out = np.zeros(len(log), bool)
     held_out[log.by_time[first:]] = True
     return held_out

@@ -27,12 +27,12 @@ ASKED = 150  # more than two batches
 
 class Check(NamedTuple):
     name: str
-    share: float  # that agreed
+    share: float | np.floating  # that agreed
     least: float
 
     @property
     def holds(self) -> bool:
-        return self.share >= self.least
+        return bool(self.share >= self.least)
 
 
 def check_search(device: str) -> Iterator[Check]:

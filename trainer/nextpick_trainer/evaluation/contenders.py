@@ -6,10 +6,11 @@ import time
 import numpy as np
 
 from nextpick.ranking.blend import Blend
-from nextpick.ranking.candidates import Quotas, open_products
+from nextpick.ranking.candidates import Quotas
 from nextpick.ranking.features.layout import FEATURES
 from nextpick.ranking.query import Query, Rerank
 from nextpick.ranking.recipes import PRIOR, TRENDING
+from nextpick.ranking.scans import open_products
 from nextpick.ranking.visitor import Visitor
 from nextpick_trainer.blend.config import BlendConfig
 from nextpick_trainer.blend.fitting import fit_blend
