@@ -49,9 +49,8 @@ class Column:
     def elements(self, items: np.ndarray) -> np.ndarray:
         """[items, most]: a number for each value or element of a list, padded with 0."""
         if not self._lists_with:
-            return np.where(self.codes[items] == self._code_of.get(()), 0, self.codes[items])[
-                :, None
-            ]
+            codes = self.codes[items, None]
+            return np.where(codes == self._code_of.get(_key([]), 0), 0, codes)
         numbers: dict[Hashable, int] = {_key(None): 0}
         values = [self.values[code] for code in self.codes[items].tolist()]
         keys = [set(value) if isinstance(value, list) else {_key(value)} for value in values]

@@ -19,17 +19,20 @@ shop.put_items(Item(f"i{n}", attributes={"price": n, "tags": ["a", f"{n}"]}) for
 shop.warm()
 before = compiled()
 shop.put_items([Item("new", group_id="g", attributes={"category": "mugs"})])
-events = [Event(1, "i1", "purchase", 5.0), Event(2, "new", "view", 4.0, 3), Event(3, "i2", "return", 6)]
+events = [Event(1, "i1", "purchase", 5.0), Event(2, "new", "view", 4.0, 3)]
+events += [Event(3, "i2", "return", 6)]
 shop.observe(events)
 shop.recount(["i1"], events[:1])
 for scenario in typing.get_args(Scenario):
     for fields in (
         {"explain": True, "filter": {"price": {"lt": 9}}, "rerank": Rerank(1, 0, 0, 1)},
-        {"boost": [Boost({"tags": "3"}, 2)], "exclude": ["i4"], "served": [7], "only": ["i3", "i7"]},
+        {"boost": [Boost({"tags": "3"}, 2)], "exclude": ["i4"], "served": [7]},
+        {"only": ["i3", "i7"]},
         {"cap": {"tags": 1}},
         {"cap": {"price": 1, "tags": 2}, "count": 1},
     ):
-        query, visitor = Query(scenario=scenario, item_ids=["i8"], **fields), shop.visitor(events, "u")
+        query = Query(scenario=scenario, item_ids=["i8"], **fields)
+        visitor = shop.visitor(events, "u")
         shop.recommend([(query, visitor), (query, shop.visitor([], "u", True, {"age": 30}))])
         shop.trace(query, visitor, "i7")
 print(len(before), sorted(compiled() - before))
