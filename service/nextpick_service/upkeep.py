@@ -1,18 +1,17 @@
 """What a worker does between requests."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import multiprocessing
 import random
 import signal
-import sys
 import weakref
 from collections.abc import Awaitable, Callable
 
 from nextpick.db.retention import expire
 from nextpick.keys import Keys
+from nextpick.memory import return_freed_memory
 from nextpick.records import HOUR
 from nextpick_service import metrics
 from nextpick_service.context import Context
@@ -69,10 +68,7 @@ class Upkeep:
         if self._last_live() is not self._follower.live:
             self._last_live = weakref.ref(self._follower.live)
             gc.collect()
-            if sys.platform == "linux" and (
-                trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
-            ):
-                await asyncio.to_thread(trim, 0)  # glibc would keep what was freed
+            await asyncio.to_thread(return_freed_memory)
 
     async def _expire(self) -> None:
         if deleted := await asyncio.to_thread(expire, self._context.database):

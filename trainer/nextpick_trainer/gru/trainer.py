@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from nextpick.device import training_precision
 from nextpick.errors import UserError
+from nextpick.memory import keeping_freed_memory
 from nextpick_trainer import crew
 from nextpick_trainer.gru.config import GruConfig
 from nextpick_trainer.gru.loss import LEFT_OUT, SHAPE_STEP, met_among, next_item_loss
@@ -118,6 +119,7 @@ class GruTrainer:
         with self.optimizer.register_step_post_hook(lengthen):
             yield
 
+    @keeping_freed_memory()
     def _epoch(self, windows: Windows, deadline: float, among: np.ndarray | None = None) -> None:
         log, precision = windows.log, training_precision(self.device)
         odds = np.sqrt(np.bincount(log.row, minlength=log.row_count))
@@ -142,6 +144,7 @@ class GruTrainer:
             self.steps += 1
             if self.steps % AVERAGING_EVERY == 1:
                 self._average(min(1.0, AVERAGING_EVERY / min(horizon, self.steps / 5)))
+        self.optimizer.zero_grad()
         if not all(weights.isfinite().all() for weights in self.model.parameters()):
             raise UserError("the GRU diverged (NaN); lower gru.learning_rate in the config")
 

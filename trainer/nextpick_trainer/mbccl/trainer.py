@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from nextpick.device import training_precision
 from nextpick.errors import UserError
+from nextpick.memory import keeping_freed_memory
 from nextpick_trainer import crew
 from nextpick_trainer.log import Log
 from nextpick_trainer.mbccl.config import MbcclConfig
@@ -118,6 +119,7 @@ class MbcclTrainer:
         for group, full in zip(self.optimizer.param_groups, self._full_rates, strict=True):
             group["lr"] = rate * full
 
+    @keeping_freed_memory()
     def _train(self, batches: list[np.ndarray], deadline: float) -> bool:
         """Whether all batches ran."""
         learner, propagation = self.learner, self.propagation
