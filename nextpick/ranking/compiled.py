@@ -17,14 +17,18 @@ Function = TypeVar("Function", bound=Callable)
 # An item's hash times this is below 1e-9: it settles ties alike in every process.
 TIE_BREAK = 1e-28
 CACHE_LINE = 64
+LOG2_E = 1.442695
 # How many rows a loop asks for before it needs them.
 AHEAD = 12
 
 
 def kernel(function: Function) -> Function:
-    """Compile to machine code, once per installation. Sums may be reordered for SIMD."""
+    """Compile to machine code, once per installation. Sums may be reordered for SIMD.
+
+    It keeps the GIL: while a model loads in another thread, getting that back takes far longer.
+    """
     reordering = {"reassoc", "contract", "nsz", "arcp"}
-    compiled: Any = numba.njit(cache=True, nogil=True, fastmath=reordering, error_model="numpy")
+    compiled: Any = numba.njit(cache=True, fastmath=reordering, error_model="numpy")
     return compiled(function)
 
 
@@ -63,6 +67,17 @@ prefetch: Callable[[np.ndarray, Any, Any], None] = intrinsic(_prefetch)  # type:
 def rough_log2(value: float | np.float32) -> np.float32:
     """Within 0.09 of log2, never falling, and vectorised: the float's own bits, rescaled."""
     return np.float32(np.float32(value).view(np.int32)) * np.float32(2.0**-23) - np.float32(127)
+
+
+@kernel
+def quick_exp2(power: float | np.float32) -> np.float32:
+    """Within 1e-5 of 2 ** power, for powers up to 0: unlike the C library's, it is vectorised."""
+    f = np.float32
+    limited = max(f(power), f(-100))
+    whole = np.int32(limited - f(0.5))
+    x = limited - f(whole)
+    series = f(0.2402265) + x * (f(0.0555041) + x * (f(0.0096181) + x * f(0.0013334)))
+    return (f(1) + x * (f(0.6931472) + x * series)) * np.int32((whole + 127) << 23).view(np.float32)
 
 
 @kernel

@@ -34,11 +34,26 @@ class Items(NamedTuple):
     by_hash: np.ndarray  # [items] int64: the order that sorts them
     heat: np.ndarray  # [items, columns]: the trends at the model's clock
     vectors: np.ndarray  # [rows, width]: the GRU's
-    codes: np.ndarray  # [rows, width]: the same in 8 bits, for scanning
-    code_steps: np.ndarray  # [width]: what one step of a code is worth
     audience: np.ndarray  # [rows]: visitors that the models learned from
     token_vectors: np.ndarray  # [tokens, width]
     token_weights: np.ndarray  # [tokens]: rarer is heavier
+
+
+class Codes(NamedTuple):
+    """The GRU's and MBCCL's item vectors in 8 bits. Reading memory is most of a request's time."""
+
+    gru: np.ndarray  # [rows, width]
+    gru_steps: np.ndarray  # [width]: what one step of a code is worth
+    taste: np.ndarray
+    taste_steps: np.ndarray
+
+    @classmethod
+    def of(cls, gru: np.ndarray, taste: np.ndarray) -> "Codes":
+        def coded(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            steps = np.maximum(vectors.max(0, initial=0), -vectors.min(0, initial=0)) / 127 + 1e-12
+            return np.nan_to_num(vectors / steps, copy=False).round().astype(np.int8), steps
+
+        return cls(*coded(gru), *coded(taste))
 
 
 class Taste(NamedTuple):
@@ -53,6 +68,7 @@ class Taste(NamedTuple):
 class Arrays(NamedTuple):
     ids: ItemIds
     items: Items
+    codes: Codes
     gru: Gru
     taste: Taste
     neighbours: Neighbours
@@ -149,11 +165,11 @@ class Model:
             return np.zeros((0,) * dimensions, dtype)
 
         numbers = empty(1, np.int32), empty(1, np.int64), empty(1, np.int64)
-        vectors = empty(2), empty(2, np.int8), empty(1)
-        items = Items(*numbers, empty(2, np.float64), *vectors, empty(1), empty(2), empty(1))
+        items = Items(*numbers, empty(2, np.float64), empty(2), empty(1), empty(2), empty(1))
         gru = Gru(*(empty(2) for _ in Gru._fields))
         taste = Taste(empty(2), empty(2), empty(1, np.int64), np.ones(1, np.float32))
         none = Neighbours(np.zeros(1, np.int64), empty(1, np.int32), empty(2))
         blends = Blend.linear({}), Blend.linear({})
-        arrays = Arrays(ItemIds.of([]), items, gru, taste, none, none, *blends)
+        codes = Codes.of(items.vectors, taste.items)
+        arrays = Arrays(ItemIds.of([]), items, codes, gru, taste, none, none, *blends)
         return cls(arrays, ["purchase"], Tokenizer([], {}), Tokenizer([], {}), clock=0.0)

@@ -9,7 +9,8 @@ Relevance is the root of the chance that a candidate is the one, so a sure list 
 import numpy as np
 
 from nextpick.ranking.candidates import FALLBACK, PRODUCT, SOURCES
-from nextpick.ranking.compiled import TIE_BREAK, best, kernel
+from nextpick.ranking.compiled import LOG2_E, TIE_BREAK, best, kernel, quick_exp2
+from nextpick.ranking.products import LANES
 from nextpick.ranking.shelf import NO_TOKEN, Shelf
 from nextpick.ranking.trends import EVER, FIRST_SEEN
 from nextpick.records import DAY
@@ -47,21 +48,24 @@ def rerank(
             )
         odds[place] -= 1e3 * (candidates[SOURCES, place] == FALLBACK)
     # Fallbacks come after all others, and are weighed among themselves.
-    peaks, totals = np.full(2, -np.inf), np.zeros(2)
-    for place in range(len(products)):
-        tier = int(candidates[SOURCES, place] == FALLBACK)
-        peaks[tier] = max(peaks[tier], odds[place])
-    for place in range(len(products)):
-        tier = int(candidates[SOURCES, place] == FALLBACK)
-        totals[tier] += np.exp(odds[place] - peaks[tier])
+    peaks, totals = np.empty(2), np.empty(2)
+    for tier in range(2):
+        peak, total = -np.inf, np.float32(0)
+        for place in range(len(products)):
+            if (candidates[SOURCES, place] == FALLBACK) == tier:
+                peak = max(peak, odds[place])
+        for place in range(len(products) if peak > -np.inf else 0):
+            share = quick_exp2(min(odds[place] - peak, 0.0) * LOG2_E)
+            total += share if (candidates[SOURCES, place] == FALLBACK) == tier else np.float32(0)
+        peaks[tier], totals[tier] = peak, total
     places = best(odds, pool)
     value, popularity = np.empty(len(places)), np.zeros(len(places))
-    highest = 1e-9
+    highest, fading = 1e-9, np.log2(max(1 - decay, 1e-300))
     for at in range(len(places) if strength * alpha else 0):
         product = products[places[at]]
         age = (clock - heat[product, FIRST_SEEN]) * (heat[product, EVER] > 0) / DECAY_PERIOD
         events = _events(heat, variants, product) * events_per_heat
-        popularity[at] = np.log1p(events * (1 - decay) ** max(age, 0.0))
+        popularity[at] = np.log1p(events * quick_exp2(fading * max(age, 0.0)))
         highest = max(highest, popularity[at])
     for at in range(len(places)):
         tier = int(candidates[SOURCES, places[at]] == FALLBACK)
@@ -72,6 +76,7 @@ def rerank(
     chosen, scores = np.empty(min(count, len(places)), np.int32), np.empty(min(count, len(places)))
     likeness, left = np.zeros(len(places)), quota_sizes.copy()
     variety = strength * (1 - alpha)
+    tokens, lengths = _tokens_across(shelf, products, places if variety else places[:0])
     for turn in range(len(chosen)):
         winner, top = -1, -np.inf
         for at in range(len(places)):
@@ -92,7 +97,10 @@ def rerank(
             if quota >= 0:
                 left[quota] -= 1
         if variety and turn + 1 < len(chosen):
-            _add_likeness(likeness, shelf, products, places, products[places[winner]])
+            if lengths[winner]:
+                _add_shared_tokens(likeness, tokens, lengths, winner)
+            else:
+                _add_cosines(likeness, shelf, products, places, winner)
     return chosen, scores
 
 
@@ -105,32 +113,50 @@ def _events(heat: np.ndarray, next_variant: np.ndarray, product: int) -> float:
 
 
 @kernel
-def _add_likeness(
+def _tokens_across(
+    shelf: Shelf, products: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """[most, places and padding], so that one comparison covers many; and each one's norm."""
+    own, most = shelf.tokens, 0
+    tokens = np.full((own.shape[1], len(places) + -len(places) % LANES), NO_TOKEN, np.uint16)
+    lengths = np.zeros(len(places))
+    for at in range(len(places)):
+        count = 0
+        while count < own.shape[1] and own[products[places[at]], count] != NO_TOKEN:
+            tokens[count, at] = own[products[places[at]], count]
+            count += 1
+        lengths[at], most = np.sqrt(count), max(most, count)
+    return tokens[:most], lengths
+
+
+@kernel
+def _add_shared_tokens(
+    likeness: np.ndarray, tokens: np.ndarray, lengths: np.ndarray, picked: int
+) -> None:
+    """The cosine of attributes."""
+    shared = np.zeros(tokens.shape[1], np.uint16)
+    for own in range(len(tokens)):
+        token = tokens[own, picked]
+        for other in range(len(tokens) if token != NO_TOKEN else 0):
+            for at in range(len(shared)):
+                shared[at] += tokens[other, at] == token
+    for at in range(len(likeness)):
+        likeness[at] += shared[at] / (lengths[picked] * max(lengths[at], 1.0))
+
+
+@kernel
+def _add_cosines(
     likeness: np.ndarray, shelf: Shelf, products: np.ndarray, places: np.ndarray, picked: int
 ) -> None:
-    """The cosine to `picked`: of attributes where it has any, else of the GRU's vectors."""
-    tokens, marks, vectors, row_of = shelf.tokens, shelf.token_marks, shelf.vectors, shelf.row_of
-    own = 0
-    while own < tokens.shape[1] and tokens[picked, own] != NO_TOKEN:
-        marks[tokens[picked, own], 0] = 1
-        own += 1
+    """Of the GRU's vectors, for a picked item with no attributes."""
+    vectors, row_of = shelf.vectors, shelf.row_of
+    one = row_of[products[places[picked]]]
     for at in range(len(places)):
-        product = products[places[at]]
+        other = row_of[products[places[at]]]
         shared = mine = theirs = np.float32(0)
-        if own:
-            mine = np.float32(own)
-            for which in range(tokens.shape[1]):
-                if tokens[product, which] == NO_TOKEN:
-                    break
-                shared += marks[tokens[product, which], 0]
-                theirs += np.float32(1)
-        elif max(row_of[picked], row_of[product]) < len(vectors):
-            one, other = row_of[picked], row_of[product]
-            for which in range(vectors.shape[1]):
-                shared += vectors[one, which] * vectors[other, which]
-                mine += vectors[one, which] * vectors[one, which]
-                theirs += vectors[other, which] * vectors[other, which]
+        for which in range(vectors.shape[1] if max(one, other) < len(vectors) else 0):
+            shared += vectors[one, which] * vectors[other, which]
+            mine += vectors[one, which] * vectors[one, which]
+            theirs += vectors[other, which] * vectors[other, which]
         if shared > 0:
             likeness[at] += shared / np.sqrt(mine * theirs)
-    for which in range(own):
-        marks[tokens[picked, which], 0] = 0

@@ -101,13 +101,14 @@ class Shop:
         return describe(
             self.catalog.shelf,
             plan.recipe.neighbours,
-            arrays.taste,
+            arrays.codes,
+            arrays.taste.behavior_weights,
             arrays.items.audience,
             self.trends.now,
             plan.candidates[PRODUCT],
             visitor.history[-plan.recipe.reach :],
             plan.vector,
-            visitor.taste_row,
+            arrays.taste.users[visitor.taste_row] if visitor.taste_row >= 0 else NO_VECTOR,
             self.trends.clock,
         )
 
@@ -212,7 +213,7 @@ class Shop:
             bans["excluded"] = catalog.known(query.exclude)
         if len(query.served):
             bans["earlier_page"] = catalog.with_hashes(query.served)
-        strategy, recipe, seen, vector = self._approach(query, visitor, looked_at.tolist())
+        strategy, recipe, seen, vector = self._approach(query, visitor, looked_at)
         depth = math.ceil(query.count / USUAL_COUNT) * (CAP_DEPTH if query.cap else 1)
         return Plan(
             query,
@@ -228,7 +229,7 @@ class Shop:
         )
 
     def _approach(
-        self, query: Query, visitor: Visitor, looked_at: list[int]
+        self, query: Query, visitor: Visitor, looked_at: np.ndarray
     ) -> tuple[Strategy, Recipe, Visitor, np.ndarray]:
         recipes, visitors = self.recipes, self.visitors
         has_past = len(visitor.history) > 0 or visitor.has_attributes
@@ -241,9 +242,9 @@ class Shop:
                 return "trending", recipes.filler, visitors.new(), NO_VECTOR
             subject = visitors.looking_at(visitors.new(), looked_at, self.clock)
             return "similar", getattr(recipes, query.scenario), subject, vector
-        if query.scenario == "trending" or not self._trained or not (has_past or looked_at):
+        if query.scenario == "trending" or not self._trained or not (has_past or len(looked_at)):
             return "trending", recipes.trending, visitors.new(), NO_VECTOR
-        if looked_at:
+        if len(looked_at):
             visitor = visitors.looking_at(visitor, looked_at, self.clock)
             if visitor.suggested is None:
                 self.sources.suggest([visitor], FOR_YOU.mbccl)
@@ -286,7 +287,7 @@ class Shop:
             if step.features is not None:
                 columns.append(step.features[:, place])
             pick = queue[-1][VARIANT : VARIANT + 1]
-            visitor = self.visitors.looking_at(step.visitor, pick.tolist(), self.clock)
+            visitor = self.visitors.looking_at(step.visitor, pick.copy(), self.clock)
             step = dataclasses.replace(
                 step,
                 query=single,

@@ -28,7 +28,7 @@ class Sources:
         self, model: Model, catalog: Catalog, trends: Trends, visitors: Visitors, device: str
     ) -> None:
         self._catalog, self._trends, self._visitors = catalog, trends, visitors
-        self._codes = model.arrays.items.codes, model.arrays.items.code_steps
+        self._codes = model.arrays.codes.gru, model.arrays.codes.gru_steps
         self.searchers = {
             name: open_searcher(vectors, model.indexes.get(name), device)
             for name, vectors in model.searched.items()

@@ -9,7 +9,16 @@ import numpy as np
 from nextpick.ranking.catalog import NO_ITEMS, Catalog, item_hash
 from nextpick.ranking.compiled import best, kernel, prefetch
 from nextpick.ranking.model import Model, Taste
-from nextpick.ranking.steps import BEHAVIOR, ITEM, PAUSE_EDGES, PAUSES, TIME, advance, window_start
+from nextpick.ranking.steps import (
+    BEHAVIOR,
+    ITEM,
+    PAUSE_EDGES,
+    PAUSES,
+    RATING,
+    TIME,
+    advance,
+    window_start,
+)
 from nextpick.records import Attributes, Event, Rules
 
 NO_HISTORY = np.empty((0, 4))
@@ -103,16 +112,15 @@ class Visitors:
         if len(visitor.history) > count:
             visitor.suggested = None
 
-    def looking_at(self, visitor: Visitor, items: Sequence[int], clock: float) -> Visitor:
+    def looking_at(self, visitor: Visitor, items: np.ndarray, clock: float) -> Visitor:
         """A copy that has just viewed `items`."""
         self.query(visitor)
-        views = np.array([(item, self._glance, clock, np.nan) for item in items])
         return Visitor(
             visitor.start,
             visitor.is_user,
             visitor.has_attributes,
             visitor.taste_row,
-            np.concatenate([visitor.history, views]),
+            _with_views(visitor.history, items, self._glance, clock),
             visitor.bought,
             visitor.disliked,
             visitor.memory,
@@ -177,6 +185,24 @@ class Visitors:
 
 
 @kernel
+def _with_views(history: np.ndarray, items: np.ndarray, behavior: int, time: float) -> np.ndarray:
+    longer = _with_room(history, len(items))
+    for at in range(len(items)):
+        event = longer[len(history) + at]
+        event[ITEM], event[BEHAVIOR], event[TIME], event[RATING] = items[at], behavior, time, np.nan
+    return longer
+
+
+@kernel
+def _with_room(history: np.ndarray, more: int) -> np.ndarray:
+    longer = np.empty((len(history) + more, 4))
+    before, after = history.reshape(-1), longer.reshape(-1)
+    for at in range(len(before)):
+        after[at] = before[at]
+    return longer
+
+
+@kernel
 def _extended(
     history: np.ndarray,
     bought: np.ndarray,
@@ -186,10 +212,7 @@ def _extended(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
     """`columns` are the events' behaviors, times and ratings. Also tells if times still rise."""
     count, in_order = len(history), True
-    longer = np.empty((count + len(items), 4))
-    for event in range(count):
-        for column in range(4):
-            longer[event, column] = history[event, column]
+    longer = _with_room(history, len(items))
     for event in range(len(items)):
         if columns[0, event] >= 0:
             longer[count, ITEM] = items[event]

@@ -6,7 +6,7 @@ import torch
 from nextpick.ranking.blend import Blend
 from nextpick.ranking.catalog import Catalog, item_hash
 from nextpick.ranking.ids import ItemIds
-from nextpick.ranking.model import Arrays, Items, Model, Taste
+from nextpick.ranking.model import Arrays, Codes, Items, Model, Taste
 from nextpick.ranking.recipes import PRIOR, PRIOR_AGAIN
 from nextpick.ranking.steps import Gru
 from nextpick.ranking.trends import COLUMNS, Trends
@@ -30,7 +30,7 @@ def assemble(
     item_ids = [item.item_id for item in dataset.items]
     holders = np.asarray(log.row_tokens.matrix.sum(0))
     vectors = _array(network.item_vectors(torch.arange(log.row_count, device=gru.device)))
-    code_steps = np.abs(vectors).max(0) / 127 + 1e-12
+    taste = _taste(dataset, log, mbccl)
     hashes = np.array([item_hash(item_id) for item_id in item_ids], np.int64)
     items = Items(
         row_of=dataset.row_of_item,
@@ -38,8 +38,6 @@ def assemble(
         by_hash=hashes.argsort(),
         heat=np.zeros((0, COLUMNS)),
         vectors=vectors,
-        codes=np.nan_to_num(vectors / code_steps).round().astype(np.int8),
-        code_steps=code_steps,
         audience=np.bincount(log.row[log.is_first()], minlength=log.row_count).astype(np.float32),
         token_vectors=_array(network.item_attributes.table),
         token_weights=np.log((log.row_count + 1) / holders).astype(np.float32),
@@ -47,8 +45,9 @@ def assemble(
     arrays = Arrays(
         ItemIds.of(item_ids),
         items,
+        Codes.of(vectors, taste.items),
         _gru(gru),
-        _taste(dataset, log, mbccl),
+        taste,
         find_neighbours(log, neighbours),
         find_baskets(log),
         Blend.linear(PRIOR),

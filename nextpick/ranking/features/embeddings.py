@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nextpick.ranking.compiled import AHEAD, kernel, prefetch, rough_log2
+from nextpick.ranking.compiled import AHEAD, LOG2_E, kernel, prefetch, quick_exp2, rough_log2
 from nextpick.ranking.features.layout import (
     GRU,
     MBCCL,
     SPAN_WEIGHTS,
     compress,
 )
-from nextpick.ranking.model import Taste
+from nextpick.ranking.model import Codes
 from nextpick.ranking.shelf import Shelf
 from nextpick.ranking.steps import BEHAVIOR
 
@@ -18,6 +18,7 @@ from nextpick.ranking.steps import BEHAVIOR
 def by_gru(
     table: np.ndarray,
     shelf: Shelf,
+    codes: Codes,
     audience: np.ndarray,
     products: np.ndarray,
     recent: np.ndarray,
@@ -37,18 +38,25 @@ def by_gru(
         for at in range(len(query)):
             last[at] += vector[at] * scale * SPAN_WEIGHTS[back, 0]
             lately[at] += vector[at] * scale * SPAN_WEIGHTS[back, 1]
-    highest = np.float32(-np.inf)
+    highest, decoded = np.float32(-np.inf), np.empty(len(query), np.float32)
+    coded, steps = codes.gru, codes.gru_steps
     for place in range(len(products)):
-        ahead = row_of[products[min(place + AHEAD, len(products) - 1)]]
-        prefetch(vectors, ahead, ahead + 1)
+        ahead = row_of[products[min(place + 2 * AHEAD, len(products) - 1)]]
+        prefetch(coded, ahead, ahead + 1)
+        prefetch(codes.taste, ahead, ahead + 1)
         row = row_of[products[place]]
-        vector = vectors[row] if row < len(vectors) else new_vectors[row - len(vectors)]
+        if row < len(coded):
+            for at in range(len(query)):
+                decoded[at] = np.float32(coded[row, at]) * steps[at]
+        else:
+            for at in range(len(query)):
+                decoded[at] = new_vectors[row - len(coded), at]
         logit = like_last = like_lately = energy = np.float32(0)
         for at in range(len(query)):
-            logit += vector[at] * query[at]
-            like_last += vector[at] * last[at]
-            like_lately += vector[at] * lately[at]
-            energy += vector[at] * vector[at]
+            logit += decoded[at] * query[at]
+            like_last += decoded[at] * last[at]
+            like_lately += decoded[at] * lately[at]
+            energy += decoded[at] * decoded[at]
         scale = np.float32(1) / np.sqrt(energy + np.float32(1e-9))
         table[GRU, place], highest = logit, max(highest, logit)
         table[GRU + 1, place] = like_last * scale
@@ -56,7 +64,7 @@ def by_gru(
         table[GRU + 3, place] = audience[row] if row < len(audience) else 0
     total = np.float32(0)
     for place in range(len(products)):
-        total += np.exp(table[GRU, place] - highest)
+        total += quick_exp2((table[GRU, place] - highest) * np.float32(LOG2_E))
     spread, last_audience = np.log(total), np.float32(0)
     if len(recent) and row_of[recent[0]] < len(audience):
         last_audience = rough_log2(1 + audience[row_of[recent[0]]])
@@ -70,32 +78,36 @@ def by_gru(
 def by_mbccl(
     table: np.ndarray,
     shelf: Shelf,
-    taste: Taste,
+    codes: Codes,
+    behavior_weights: np.ndarray,
     products: np.ndarray,
     recent: np.ndarray,
     history: np.ndarray,
-    taste_row: int,
+    taste: np.ndarray,
 ) -> None:
-    """Standardised within the list: their scale changes from one training to the next."""
-    items, row_of = taste.items, shelf.row_of
+    """Standardised within the list: their scale changes from one training to the next.
+
+    `taste` is the visitor's learned vector, or empty.
+    """
+    items, steps, row_of = codes.taste, codes.taste_steps, shelf.row_of
     folded = np.zeros(items.shape[1], np.float32)
     for back in range(len(recent)):
         row = row_of[recent[back]]
         if row < len(items):
             behavior = int(history[len(history) - 1 - back, BEHAVIOR])
-            weight = SPAN_WEIGHTS[back, 2] * taste.behavior_weights[behavior]
+            weight = SPAN_WEIGHTS[back, 2] * behavior_weights[behavior]
             for at in range(len(folded)):
-                folded[at] += weight * items[row, at]
-    learned = taste.users[taste_row] if taste_row >= 0 else folded
+                folded[at] += weight * np.float32(items[row, at]) * steps[at] * steps[at]
+    learned = folded.copy()
+    for at in range(len(taste)):
+        learned[at] = taste[at] * steps[at]
     for place in range(len(products)):
-        ahead = row_of[products[min(place + AHEAD, len(products) - 1)]]
-        prefetch(items, ahead, ahead + 1)
         row = row_of[products[place]]
         if row < len(items):
             own = lately = np.float32(0)
             for at in range(len(folded)):
-                own += items[row, at] * learned[at]
-                lately += items[row, at] * folded[at]
+                own += np.float32(items[row, at]) * learned[at]
+                lately += np.float32(items[row, at]) * folded[at]
             table[MBCCL, place], table[MBCCL + 1, place] = own, lately
     for feature in range(MBCCL, MBCCL + 2):
         values, mean, variance = table[feature], np.float32(0), np.float32(1e-12)

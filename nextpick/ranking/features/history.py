@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextpick.ranking.compiled import kernel, rough_log2
+from nextpick.ranking.compiled import kernel, quick_exp2, rough_log2
 from nextpick.ranking.features.layout import (
     BEHAVIOR_SLOTS,
     CONTEXT,
@@ -39,22 +39,22 @@ def own_history(table: np.ndarray, shelf: Shelf, history: np.ndarray) -> None:
         age = np.float32(history[len(history) - 1, TIME] - history[event, TIME])
         if table[OWN_DAYS, place] == 0:
             table[OWN_IDLE, place] = 27 - rough_log2(age + 30)
-        daily = np.exp2(-age / DAY)
-        table[OWN, place] += np.exp2(-1.0 * back)
-        table[OWN + 1, place] += np.exp2(-back / 12)
-        table[OWN + 2, place] += np.exp2(-age / HOUR)
+        daily = quick_exp2(-age / DAY)
+        table[OWN, place] += quick_exp2(-1.0 * back)
+        table[OWN + 1, place] += quick_exp2(-back / 12)
+        table[OWN + 2, place] += quick_exp2(-age / HOUR)
         table[OWN + 3, place] += daily
-        table[OWN + 4, place] += np.exp2(-age / (7 * DAY))
+        table[OWN + 4, place] += quick_exp2(-age / (7 * DAY))
         table[OWN + 5, place] += 1
         table[OWN_SINCE_TARGET, place] += open_interest
         if back and history[event + 1, TIME] - history[event, TIME] < VISIT_PAUSE:
             table[OWN_DWELL, place] += (history[event + 1, TIME] - history[event, TIME]) / 300
-        if notes[place, 0] != 1 + age // DAY:
-            notes[place, 0] = 1 + age // DAY
+        if notes[place, 0] != 1 + int(age) // DAY:
+            notes[place, 0] = 1 + int(age) // DAY
             table[OWN_DAYS, place] += 1
         slot = min(int(history[event, BEHAVIOR]), BEHAVIOR_SLOTS - 1)
         table[OWN_DAYS + 1 + 2 * slot, place] += daily
-        table[OWN_DAYS + 2 + 2 * slot, place] += np.exp2(-age / (30 * DAY))
+        table[OWN_DAYS + 2 + 2 * slot, place] += quick_exp2(-age / (30 * DAY))
         if slot == 0 and (notes[place, 1] == 0 or age - notes[place, 3] > DAY / 2):
             if notes[place, 1] == 0:
                 notes[place, 2] = age

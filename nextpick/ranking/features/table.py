@@ -10,7 +10,7 @@ from nextpick.ranking.features.layout import (
     FEATURE_COUNT,
     RECENT,
 )
-from nextpick.ranking.model import Neighbours, Taste
+from nextpick.ranking.model import Codes, Neighbours
 from nextpick.ranking.shelf import FREE, Shelf
 from nextpick.ranking.steps import ITEM
 
@@ -19,13 +19,14 @@ from nextpick.ranking.steps import ITEM
 def describe(
     shelf: Shelf,
     neighbours: Neighbours,
-    taste: Taste,
+    codes: Codes,
+    behavior_weights: np.ndarray,
     audience: np.ndarray,
     trends: np.ndarray,
     products: np.ndarray,
     history: np.ndarray,
     query: np.ndarray,
-    taste_row: int,
+    taste: np.ndarray,
     clock: float,
 ) -> np.ndarray:
     table = np.zeros((FEATURE_COUNT, len(products)), np.float32)
@@ -33,6 +34,9 @@ def describe(
     for back in range(len(recent)):
         recent[back] = shelf.leader[int(history[len(history) - 1 - back, ITEM])]
         row = shelf.row_of[recent[back]]
+        prefetch(codes.taste, row, row + 1)
+        prefetch(shelf.tokens, recent[back], recent[back] + 1)
+        prefetch(shelf.heat, recent[back], recent[back] + 1)
         if row < len(neighbours.starts) - 1:
             prefetch(neighbours.rows, neighbours.starts[row], neighbours.starts[row + 1])
             prefetch(neighbours.links, neighbours.starts[row], neighbours.starts[row + 1])
@@ -51,8 +55,8 @@ def describe(
     trending(table, shelf, trends, products, clock)
     alike(table, shelf, products, recent, history)
     if len(query):
-        by_gru(table, shelf, audience, products, recent, query)
-        by_mbccl(table, shelf, taste, products, recent, history, taste_row)
+        by_gru(table, shelf, codes, audience, products, recent, query)
+        by_mbccl(table, shelf, codes, behavior_weights, products, recent, history, taste)
     context(table, shelf, trends, history, recent, clock)
     return table
 
