@@ -19,6 +19,8 @@ LARGEST_GROUP = 10_000  # events
 MOST_WAITING = 100_000  # entries
 REQUEST_WEIGHT = 25  # a waiting request counts as this many entries more
 STUCK_SECONDS = 3.0  # behind a transaction that has taken this long, nothing more is queued
+# Where writes come in company, a short wait makes fewer and fuller commits. A lone one never waits.
+GATHERING_SECONDS = 0.002
 
 T = TypeVar("T")
 
@@ -65,7 +67,9 @@ class Writer:
     async def _work(self) -> None:
         try:
             while self._waiting:
-                await self._write(self._next_group())
+                await self._write(group := self._next_group())
+                if len(group) > 1:
+                    await asyncio.sleep(GATHERING_SECONDS)
         finally:
             self._working = None
 

@@ -3,9 +3,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
+from nextpick.ranking.compiled import quick_exp2
 from nextpick.ranking.ids import UNKNOWN, ItemIds
 from nextpick.ranking.mapped import map_arrays, write_arrays
 from nextpick.ranking.products import add_product
+from nextpick.ranking.scans import nearest, open_products
+from nextpick.ranking.shop import Shop
+from nextpick.records import Item, Rules
 
 # Few letters, so that many ids begin with another.
 IDS = st.lists(st.text("ab0é😀 ", min_size=1, max_size=4), unique=True, max_size=60)
@@ -45,3 +49,31 @@ def test_the_arrays_file_is_safetensors_with_aligned_arrays(tmp_path):
         for name, array in arrays.items():
             assert read[name].dtype == array.dtype and np.array_equal(read[name], array)
     assert mapped["odd"].ctypes.data % 64 == mapped["turned"].ctypes.data % 64 == 0
+
+
+def test_the_quick_power_is_close():
+    powers = np.linspace(-60, 0, 2_001)
+    np.testing.assert_allclose([quick_exp2(p) for p in powers], np.exp2(powers), rtol=1e-5)
+    assert 0 <= quick_exp2(-np.inf) < 1e-29
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.integers(0, 2**32), st.floats(0, 1), st.sampled_from([7, 64, 130]))
+def test_scans_agree_with_plain_numpy(seed, share, width):
+    rng, shop = np.random.default_rng(seed), Shop(None, Rules(), "cpu")
+    groups = [f"g{group}" if group < 20 else None for group in rng.integers(40, size=200)]
+    shop.put_items(Item(f"i{number}", group_id="before") for number in range(200))
+    shop.put_items(Item(f"i{n}", True, rng.random() < share, g) for n, g in enumerate(groups))
+    shelf, allowed = shop.catalog.shelf, shop.catalog.allowed()
+    banned = rng.integers(200, size=9, dtype=np.int32)
+    products = open_products(shelf, allowed.bits, allowed.size, banned)
+    expected = np.setdiff1d(
+        shelf.leader[np.flatnonzero(shop.catalog.available)], shelf.leader[banned]
+    )
+    assert sorted(products) == expected.tolist()
+
+    codes = rng.integers(-127, 128, (200, width), np.int8)
+    steps, query = rng.random(width, np.float32), rng.standard_normal(width, np.float32)
+    scores = codes @ (steps * query)
+    found = nearest(shelf, codes, steps, products, query, 5)
+    np.testing.assert_allclose(scores[found], np.sort(scores[products])[::-1][:5], atol=2)
