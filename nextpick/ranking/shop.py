@@ -144,7 +144,7 @@ class Shop:
         for shop in (self, blank) if self.catalog.size else (blank,):
             item_id = shop.catalog.id_of(0)
             visitor = shop.visitor([Event(0, item_id, "view", now)])
-            shop.recommend([(Query(), visitor), (Query(only=[item_id]), visitor)])
+            shop.recommend([(Query(item_ids=[item_id]), visitor), (Query(only=[item_id]), visitor)])
 
     @property
     def clock(self) -> float:
