@@ -82,6 +82,8 @@ def find_start(
     if (version := artifacts.live()) is None:
         raise MustStartAfresh("no version is live")
     manifest = artifacts.manifest(version)
+    if FILE not in manifest.files:
+        raise MustStartAfresh(f"the live version has no {FILE}")
     lineage = _lineage(manifest.about, dataset, head, fresh)
     # Their events have shaped the items' vectors too, so dropping their own is not enough.
     if pruning.erasure_test(database)(manifest):
