@@ -104,6 +104,9 @@ def configure(config_file: Path | None) -> None:
 @contextlib.contextmanager
 def compiling_ranking() -> Iterator[None]:
     """A new installation compiles its ranking code once; another core does that meanwhile."""
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == 1:
+        yield
+        return
     with subprocess.Popen([sys.executable, "-P", "-c", COMPILE]) as compiler:
         try:
             yield
