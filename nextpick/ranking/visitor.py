@@ -7,25 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nextpick.ranking.catalog import NO_ITEMS, Catalog, item_hash
-from nextpick.ranking.compiled import best, kernel, prefetch
-from nextpick.ranking.model import Model, Taste
-from nextpick.ranking.steps import (
-    BEHAVIOR,
-    ITEM,
-    PAUSE_EDGES,
-    PAUSES,
-    RATING,
-    TIME,
-    advance,
-    window_start,
-)
+from nextpick.ranking.histories import IGNORED, NEGATIVE, extended, folded_taste, with_views
+from nextpick.ranking.model import Model
+from nextpick.ranking.steps import BEHAVIOR, ITEM, PAUSE_EDGES, PAUSES, TIME, advance, window_start
 from nextpick.records import Attributes, Event, Rules
 
 NO_HISTORY = np.empty((0, 4))
 OBJECT_BYTES = 2_000
-IGNORED, NEGATIVE = -1, -2  # in place of a behavior's number, of which the target's is 0
-FOLDED_EVENTS = 64
-FOLD_WEIGHTS = 0.5 ** (np.arange(FOLDED_EVENTS) / 16)
 
 Stepper = Callable[[np.ndarray], np.ndarray]  # `tensors.glance`, on some device
 
@@ -67,9 +55,8 @@ class Visitors:
         self._codes = {name: code for code, name in enumerate(model.behaviors)}
         # What a look at an item counts as, and so does a behavior that the model has not met.
         self._glance = self._codes.get("view", min(1, len(model.behaviors) - 1))
-        self._codes |= dict.fromkeys(rules.ignored, IGNORED) | dict.fromkeys(
-            rules.negative, NEGATIVE
-        )
+        self._codes |= dict.fromkeys(rules.ignored, IGNORED)
+        self._codes |= dict.fromkeys(rules.negative, NEGATIVE)
         self._neutral = np.zeros(len(self._gru.head), np.float32)
 
     def new(self, is_user: bool = False, attributes: Attributes | None = None) -> Visitor:
@@ -99,7 +86,7 @@ class Visitors:
         rated = ratings if ratings.count(None) < len(ratings) else (np.nan,) * len(ratings)
         columns = np.array([*codes, *times, *rated], float).reshape(3, -1)
         count = len(visitor.history)
-        visitor.history, visitor.bought, visitor.disliked, in_order = _extended(
+        visitor.history, visitor.bought, visitor.disliked, in_order = extended(
             visitor.history,
             visitor.bought,
             visitor.disliked,
@@ -120,7 +107,7 @@ class Visitors:
             visitor.is_user,
             visitor.has_attributes,
             visitor.taste_row,
-            _with_views(visitor.history, items, self._glance, clock),
+            with_views(visitor.history, items, self._glance, clock),
             visitor.bought,
             visitor.disliked,
             visitor.memory,
@@ -181,90 +168,4 @@ class Visitors:
     def taste(self, visitor: Visitor) -> np.ndarray:
         """The direction of the learned vector, plus that of the recent items' (a fold-in)."""
         taste, row_of = self._model.arrays.taste, self._catalog.shelf.row_of
-        return _taste(taste, row_of, visitor.history, visitor.taste_row)
-
-
-@kernel
-def _with_views(history: np.ndarray, items: np.ndarray, behavior: int, time: float) -> np.ndarray:
-    longer = _with_room(history, len(items))
-    for at in range(len(items)):
-        event = longer[len(history) + at]
-        event[ITEM], event[BEHAVIOR], event[TIME], event[RATING] = items[at], behavior, time, np.nan
-    return longer
-
-
-@kernel
-def _with_room(history: np.ndarray, more: int) -> np.ndarray:
-    longer = np.empty((len(history) + more, 4))
-    before, after = history.reshape(-1), longer.reshape(-1)
-    for at in range(len(before)):
-        after[at] = before[at]
-    return longer
-
-
-@kernel
-def _extended(
-    history: np.ndarray,
-    bought: np.ndarray,
-    disliked: np.ndarray,
-    items: np.ndarray,
-    columns: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """`columns` are the events' behaviors, times and ratings. Also tells if times still rise."""
-    count, in_order = len(history), True
-    longer = _with_room(history, len(items))
-    for event in range(len(items)):
-        if columns[0, event] >= 0:
-            longer[count, ITEM] = items[event]
-            for column in range(3):
-                longer[count, 1 + column] = columns[column, event]
-            in_order &= count == 0 or longer[count - 1, TIME] <= longer[count, TIME]
-            count += 1
-    bought, disliked = (
-        _with(bought, items, columns[0], 0),
-        _with(disliked, items, columns[0], NEGATIVE),
-    )
-    return longer[:count].copy() if count < len(longer) else longer, bought, disliked, in_order
-
-
-@kernel
-def _with(held: np.ndarray, items: np.ndarray, behaviors: np.ndarray, wanted: int) -> np.ndarray:
-    """`held`, and the items that have the wanted behavior: ascending, and each once."""
-    values, count = np.empty(len(held) + len(items)), len(held)
-    for at in range(len(items)):
-        values[count] = -items[at]
-        count += behaviors[at] == wanted
-    if count == len(held):
-        return held
-    for at in range(len(held)):
-        values[at] = -held[at]
-    joined, size = best(values[:count], count), 0
-    for place in joined:
-        if size == 0 or joined[size - 1] != -values[place]:
-            joined[size] = -values[place]
-            size += 1
-    return joined[:size].copy()
-
-
-@kernel
-def _taste(taste: Taste, row_of: np.ndarray, history: np.ndarray, taste_row: int) -> np.ndarray:
-    items = taste.items
-    parts = np.zeros((2, items.shape[1]), np.float32)
-    for back in range(min(len(history), FOLDED_EVENTS)):
-        row = row_of[int(history[-1 - back, ITEM])]
-        prefetch(items, row, row + 1)
-    for back in range(min(len(history), FOLDED_EVENTS)):
-        row, behavior = row_of[int(history[-1 - back, ITEM])], int(history[-1 - back, BEHAVIOR])
-        weight = np.float32(taste.behavior_weights[behavior] * FOLD_WEIGHTS[back])
-        for at in range(items.shape[1] if row < len(items) else 0):
-            parts[0, at] += weight * items[row, at]
-    for at in range(items.shape[1] if taste_row >= 0 else 0):
-        parts[1, at] = taste.users[taste_row, at]
-    total = np.zeros(items.shape[1], np.float32)
-    for part in parts:
-        energy = 0.0
-        for value in part:
-            energy += value * value
-        for at in range(len(total)):
-            total[at] += part[at] / (np.sqrt(energy) + 1e-9)
-    return total
+        return folded_taste(taste, row_of, visitor.history, visitor.taste_row)
