@@ -18,13 +18,18 @@ from nextpick_trainer.mbccl.trainer import MbcclTrainer
 from nextpick_trainer.weights import Weights
 
 # Each stage's part of a time limit. What one leaves unused goes to those after it.
-STAGES = {"gru": 36, "mbccl": 14, "lists": 14, "blend": 8, "again": 2, "regru": 18, "rembccl": 6}
+STAGES = {"gru": 24, "mbccl": 8, "lists": 26, "blend": 22, "again": 2, "regru": 14, "rembccl": 4}
 WARM_STAGES = {"gru": 2, "regru": 3, "rembccl": 2}
+# In a short time the blend gains most. It needs no more in a long one, so then its part shrinks.
+ENOUGH_SECONDS = {"lists": 45, "blend": 25, "again": 3}
 
 
 class Budget:
     def __init__(self, deadline: float, stages: Mapping[str, int] = STAGES) -> None:
-        self._deadline, self._left = deadline, dict(stages)
+        self._deadline, self._left = deadline, dict[str, float](stages)
+        a_part = (deadline - time.monotonic()) / sum(stages.values())
+        for stage in stages.keys() & ENOUGH_SECONDS.keys() if 0 < a_part < math.inf else ():
+            self._left[stage] = min(stages[stage], ENOUGH_SECONDS[stage] / a_part)
 
     def until(self, stage: str) -> float:
         now, total = time.monotonic(), sum(self._left.values())

@@ -27,9 +27,9 @@ from nextpick_trainer.learning import learn
 from nextpick_trainer.schedule import trainer_lock
 from nextpick_trainer.snapshot import read_snapshot
 
-# Export and publishing take about this many times as long as reading the log did.
-EXPORT_PER_READING = 3.0
-EXPORT_SECONDS = 1.5
+# Indexing and publishing take about this many times as long as reading the log did.
+EXPORT_PER_READING = 2.0
+EXPORT_SECONDS = 0.7
 
 
 @dataclass(frozen=True)
