@@ -20,6 +20,7 @@ RUN = 4
 GROUP = 256
 # A batch touches every embedding in the optimizer, so their number must not grow with the log.
 FEWEST_BATCHES, MOST_BATCHES = 16, 1024
+OWNERS_FOR_BATCH_SIZE = 80_000  # with more visitors and rows, batches grow in step
 
 
 class Objective:
@@ -49,7 +50,8 @@ class Objective:
         events = np.flatnonzero(chosen if among is None else chosen & among)
         run = (np.arange(len(events)) + self.random.integers(RUN)) // RUN
         events = events[np.argsort(self.random.random(len(events) + 1)[run], kind="stable")]
-        count = np.clip(len(events) // self.config.batch_size, FEWEST_BATCHES, MOST_BATCHES)
+        size = int(self.config.batch_size * max(self.graph.owners / OWNERS_FOR_BATCH_SIZE, 1))
+        count = np.clip(len(events) // size, FEWEST_BATCHES, MOST_BATCHES)
         return [np.sort(batch) for batch in np.array_split(events, count) if len(batch)]
 
     def loss(self, model: Mbccl, propagation: Propagation, events: np.ndarray) -> Tensor:
