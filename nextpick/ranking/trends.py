@@ -64,20 +64,23 @@ class Trends:
 
     def forget(self, shelf: Shelf, items: np.ndarray) -> None:
         """Take back all that was added for these items."""
+        before = shelf.heat[items].sum(0)
         shelf.heat[items] = 0
         learned = items[items < len(self._learned)]
         moved = _origins(self._learned_clock) - _origins(self.clock)
         shelf.heat[learned] = self._learned[learned] * np.exp2([*moved.clip(max=ORIGIN_STEP), 0])
-        self._rank(shelf)
+        if np.isin(items, self.leaderboards).any():
+            self._rank(shelf)
+        else:  # which spares a pass over the whole catalogue
+            self.now[0] = (self.now[0] + (shelf.heat[items].sum(0) - before)[:FIRST_SEEN]).clip(0)
 
     def _rank(self, shelf: Shelf) -> None:
         # Rows: the total heat, the origins, and what turns heat into events as of the clock.
         self.now = np.zeros((3, FIRST_SEEN))
-        self.now[0] = shelf.heat.sum(0)[:FIRST_SEEN]
+        self.now[0], heats = _survey(shelf.heat, shelf.hashes)
         self._scale()
         self.leaderboards = np.full((len(LEADERBOARDS), LEADERBOARD_LENGTH), -1, np.int32)
-        for board, column in zip(self.leaderboards, LEADERBOARDS, strict=True):
-            heat = shelf.heat[:, column] * (1 + shelf.hashes * TIE_BREAK)
+        for board, heat in zip(self.leaderboards, heats, strict=True):
             leaders = best(heat, LEADERBOARD_LENGTH)
             leaders = leaders[heat[leaders] > 0]
             board[: len(leaders)] = leaders
@@ -89,6 +92,18 @@ class Trends:
 
 def _origins(clock: float) -> np.ndarray:
     return clock // (HALF_LIVES * ORIGIN_STEP) * ORIGIN_STEP
+
+
+@kernel
+def _survey(heat: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In one pass: each trend's total, and what each leaderboard orders the items by."""
+    totals, heats = np.zeros(FIRST_SEEN), np.empty((len(LEADERBOARDS), len(heat)))
+    for item in range(len(heat)):
+        for column in range(FIRST_SEEN):
+            totals[column] += heat[item, column]
+        for which in range(len(LEADERBOARDS)):
+            heats[which, item] = heat[item, LEADERBOARDS[which]] * (1 + hashes[item] * TIE_BREAK)
+    return totals, heats
 
 
 @kernel

@@ -59,3 +59,14 @@ def test_recounting_takes_erased_events_out_of_the_trends(shop):
     shop.observe([Event(n, "i147", "purchase", shop.clock) for n in range(40)])
     shop.recount(["i147"], [])
     assert trending(shop).item_ids == before.item_ids
+
+
+def test_forgetting_an_item_that_leads_nothing_gives_the_same_totals():
+    events, erased, never = random_events(5_000, 2), Shop(None, Rules()), Shop(None, Rules())
+    rare = [Event(10**6, "rare", "view", 1e9)]
+    erased.observe(events + rare)
+    never.observe(events)
+    assert erased.catalog.known(["rare"]) not in erased.trends.leaderboards
+    erased.recount(["rare"], [])
+    np.testing.assert_allclose(erased.trends.now, never.trends.now, rtol=1e-9)
+    assert np.array_equal(erased.trends.leaderboards, never.trends.leaderboards)
