@@ -52,12 +52,14 @@ class Rig:
 
     def workers(self, replica: Web) -> list[psutil.Process]:
         """The processes that serve: a parent only watches, and has one more small child."""
+        if not replica.family():
+            raise RuntimeError(f"a replica has ended:\n{replica.log.read_text()[-4_000:]}")
         parent, *children = replica.family()
         found = []
         for child in children:
             with contextlib.suppress(psutil.NoSuchProcess):
                 found += [child] if "spawn_main" in " ".join(child.cmdline()) else []
-        return found or [parent]
+        return [parent] if replica.words[-1] == "1" else found  # of --workers
 
     def memory(self) -> float:
         """Resident MB of a worker, on average."""

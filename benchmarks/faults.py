@@ -60,7 +60,7 @@ def wait_for_version(rig: Rig, version: str | None) -> None:
         def is_served(replica: Web) -> bool:
             text = client.get(f"{replica.url}/metrics").text
             serving = metric(text, "nextpick_model_workers", version=version)
-            return serving == len(rig.workers(replica))
+            return serving == len(rig.workers(replica)) > 0
 
         eventually(lambda: all(map(is_served, rig.replicas)) or time.sleep(0.2), seconds=120)
 
@@ -95,8 +95,9 @@ def kills(rig: Rig) -> Row:
                 replica.kill()
                 replica.start()
             else:
-                rng.choice(rig.workers(replica)).kill()
+                rng.choice(eventually(lambda r=replica: rig.workers(r), seconds=120)).kill()
             done[victim] += 1
+            click.echo(f"  killed a {victim}", err=True)
         done["half-written versions"] = len(blobs.subfolders("versions")) - len(
             rig.artifacts.versions()
         )
