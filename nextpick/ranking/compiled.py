@@ -22,13 +22,14 @@ LOG2_E = 1.442695
 AHEAD = 12
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, is_long: bool = False) -> Function:
     """Compile to machine code, once per installation. Sums may be reordered for SIMD.
 
-    It keeps the GIL: while a model loads in another thread, getting that back takes far longer.
+    Only a long one lets go of the GIL: while a model loads in another thread, getting that back
+    takes longer than a request's kernels do.
     """
     reordering = {"reassoc", "contract", "nsz", "arcp"}
-    compiled: Any = numba.njit(cache=True, fastmath=reordering, error_model="numpy")
+    compiled: Any = numba.njit(cache=True, nogil=is_long, fastmath=reordering, error_model="numpy")
     return compiled(function)
 
 

@@ -4,6 +4,8 @@ An event adds 2 ** (time / half-life - origin) to its item's heat, so nothing ha
 time passes. The origin moves in whole steps, which rescales exactly.
 """
 
+import functools
+
 import numpy as np
 
 from nextpick.ranking.compiled import TIE_BREAK, best, kernel
@@ -77,7 +79,8 @@ class Trends:
     def _rank(self, shelf: Shelf) -> None:
         # Rows: the total heat, the origins, and what turns heat into events as of the clock.
         self.now = np.zeros((3, FIRST_SEEN))
-        self.now[0], heats = _survey(shelf.heat, shelf.hashes)
+        heats = np.empty((len(LEADERBOARDS), len(shelf.heat)))
+        self.now[0] = _survey(shelf.heat, shelf.hashes, heats)
         self._scale()
         self.leaderboards = np.full((len(LEADERBOARDS), LEADERBOARD_LENGTH), -1, np.int32)
         for board, heat in zip(self.leaderboards, heats, strict=True):
@@ -94,16 +97,16 @@ def _origins(clock: float) -> np.ndarray:
     return clock // (HALF_LIVES * ORIGIN_STEP) * ORIGIN_STEP
 
 
-@kernel
-def _survey(heat: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In one pass: each trend's total, and what each leaderboard orders the items by."""
-    totals, heats = np.zeros(FIRST_SEEN), np.empty((len(LEADERBOARDS), len(heat)))
+@functools.partial(kernel, is_long=True)
+def _survey(heat: np.ndarray, hashes: np.ndarray, heats: np.ndarray) -> np.ndarray:
+    """Each trend's total. The same pass fills `heats` with what each leaderboard goes by."""
+    totals = np.zeros(FIRST_SEEN)
     for item in range(len(heat)):
         for column in range(FIRST_SEEN):
             totals[column] += heat[item, column]
         for which in range(len(LEADERBOARDS)):
             heats[which, item] = heat[item, LEADERBOARDS[which]] * (1 + hashes[item] * TIE_BREAK)
-    return totals, heats
+    return totals
 
 
 @kernel
