@@ -6,7 +6,8 @@ from nextpick.ranking.compiled import best, kernel, prefetch
 from nextpick.ranking.model import Taste
 from nextpick.ranking.steps import BEHAVIOR, ITEM, RATING, TIME
 
-IGNORED, NEGATIVE = -1, -2  # in place of a behavior's number, of which the target's is 0
+# In place of a behavior's number, of which the target's is 0. The model has not met an UNMET one.
+UNMET, IGNORED, NEGATIVE = -1, -2, -3
 FOLDED_EVENTS = 64
 FOLD_WEIGHTS = 0.5 ** (np.arange(FOLDED_EVENTS) / 16)
 
@@ -36,15 +37,18 @@ def extended(
     disliked: np.ndarray,
     items: np.ndarray,
     columns: np.ndarray,
+    glance: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
     """`columns` are the events' behaviors, times and ratings. Also tells if times still rise."""
     count, in_order = len(history), True
     longer = _with_room(history, len(items))
     for event in range(len(items)):
-        if columns[0, event] >= 0:
+        if columns[0, event] >= UNMET:
             longer[count, ITEM] = items[event]
             for column in range(3):
                 longer[count, 1 + column] = columns[column, event]
+            if columns[0, event] == UNMET:  # read as a glance, but never taken for a purchase
+                longer[count, BEHAVIOR] = glance
             in_order &= count == 0 or longer[count - 1, TIME] <= longer[count, TIME]
             count += 1
     bought, disliked = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nextpick.ranking.catalog import NO_ITEMS, Catalog, item_hash
-from nextpick.ranking.histories import IGNORED, NEGATIVE, extended, folded_taste, with_views
+from nextpick.ranking.histories import IGNORED, NEGATIVE, UNMET, extended, folded_taste, with_views
 from nextpick.ranking.model import Model
 from nextpick.ranking.steps import BEHAVIOR, ITEM, PAUSE_EDGES, PAUSES, TIME, advance, window_start
 from nextpick.records import Attributes, Event, Rules
@@ -82,7 +82,7 @@ class Visitors:
         if not events:
             return
         _, item_ids, behaviors, times, ratings = zip(*sorted(events), strict=True)
-        codes = map(self._codes.get, behaviors, itertools.repeat(self._glance))
+        codes = map(self._codes.get, behaviors, itertools.repeat(UNMET))
         rated = ratings if ratings.count(None) < len(ratings) else (np.nan,) * len(ratings)
         columns = np.array([*codes, *times, *rated], float).reshape(3, -1)
         count = len(visitor.history)
@@ -92,6 +92,7 @@ class Visitors:
             visitor.disliked,
             self._catalog.numbers(item_ids),
             columns,
+            self._glance,
         )
         if not in_order:
             visitor.history = visitor.history[visitor.history[:, TIME].argsort(kind="stable")]

@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 from nextpick.ranking.compiled import quick_exp2
 from nextpick.ranking.ids import UNKNOWN, ItemIds
 from nextpick.ranking.mapped import map_arrays, write_arrays
+from nextpick.ranking.model import Codes
 from nextpick.ranking.products import add_product
 from nextpick.ranking.scans import nearest, open_products
 from nextpick.ranking.shop import Shop
@@ -49,6 +50,16 @@ def test_the_arrays_file_is_safetensors_with_aligned_arrays(tmp_path):
         for name, array in arrays.items():
             assert read[name].dtype == array.dtype and np.array_equal(read[name], array)
     assert mapped["odd"].ctypes.data % 64 == mapped["turned"].ctypes.data % 64 == 0
+
+
+def test_a_code_is_within_half_a_step_of_its_vector():
+    vectors = np.random.default_rng(0).standard_normal((500, 8), np.float32)
+    codes = Codes.of(vectors, -3 * vectors)
+    assert (np.abs(codes.gru * codes.gru_steps - vectors) <= 0.501 * codes.gru_steps).all()
+    assert (
+        np.abs(codes.taste * codes.taste_steps + 3 * vectors) <= 0.501 * codes.taste_steps
+    ).all()
+    assert (np.abs(codes.gru).max(0) == 127).all()
 
 
 def test_the_quick_power_is_close():

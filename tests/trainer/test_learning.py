@@ -9,8 +9,9 @@ import torch
 
 from nextpick.ranking.blend import Blend
 from nextpick.ranking.query import Query, Rerank
+from nextpick.ranking.shop import Shop
 from nextpick.ranking.steps import LONGEST_WINDOW
-from nextpick.records import DAY, Item
+from nextpick.records import DAY, Event, Item, Rules
 from nextpick_trainer import indexing
 from nextpick_trainer.assembly import assemble
 from nextpick_trainer.config import TrainingConfig
@@ -79,6 +80,14 @@ def test_each_model_learns_a_pattern_that_popularity_misses(
 def test_the_blend_leaves_its_prior_and_finds_the_pattern(walks, learned):
     assert len(learned.model.arrays.blend.out)
     assert next_item_found(walks, learned.model, 1) >= 0.95
+
+
+def test_a_view_bans_nothing_where_the_model_knows_only_purchases(learned):
+    shop = Shop(learned.model, Rules(), "cpu")
+    shop.put_items([Item("i1"), Item("i2")])
+    visitor = shop.visitor([Event(1, "i1", "view", 1e9), Event(2, "i2", "purchase", 1e9)])
+    assert len(visitor.history) == 2
+    assert shop.recommend([(Query(), visitor)])[0].item_ids == ["i1"]
 
 
 def test_the_checkpoint_knows_nothing_of_the_held_out_events(walks, learned):

@@ -134,7 +134,8 @@ def test_a_source_alone_ranks_the_whole_catalogue(scene, answers):
     rows = np.array([scene.row_of[name] for name in ids.spell(np.arange(ids.size))])
     for at, user, _, own in scene.past(answers):
         visitor = shop.visitor(own, user, True, scene.snapshot.users[user])
-        scores = scene.model.arrays.items.vectors @ shop.visitors.query(visitor)
+        codes = scene.model.arrays.codes
+        scores = (codes.gru * codes.gru_steps) @ shop.visitors.query(visitor)
         ranking = rows[np.argsort(-scores)]
         ranking = ranking[~np.isin(ranking, [*scene.rows(own, "dislike", "purchase")])]
         shown = answers.lists["gru_alone", 20][at]
