@@ -44,6 +44,7 @@ class Rig:
     artifacts: Artifacts
     key: str
     items: list[str]  # those without variants
+    workers_each: int
 
     def client(self) -> httpx.Client:
         """A connection for each request, so that every worker gets its share."""
@@ -59,7 +60,7 @@ class Rig:
         for child in children:
             with contextlib.suppress(psutil.NoSuchProcess):
                 found += [child] if "spawn_main" in " ".join(child.cmdline()) else []
-        return [parent] if replica.words[-1] == "1" else found  # of --workers
+        return [parent] if self.workers_each == 1 else found
 
     def memory(self) -> float:
         """Resident MB of a worker, on average."""
@@ -85,7 +86,7 @@ def rig_up(folder: Path, workers: int) -> Iterator[Rig]:
         homes = [Settings(folder / name, *stores) for name in "ab"]
         replicas = [stack.enter_context(serve(home, "--workers", str(workers))) for home in homes]
         items = [item.item_id for item in shop.items if item.group_id is None and item.available]
-        yield Rig(settings, postgres, redis, s3, replicas, database, artifacts, key, items)
+        yield Rig(settings, postgres, redis, s3, replicas, database, artifacts, key, items, workers)
 
 
 class Load:

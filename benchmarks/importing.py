@@ -2,26 +2,24 @@
 
     python -m benchmarks.importing --events 1000000 10000000 --database sqlite postgresql
 
-It needs the programs `sqlite3` and `psql`, and starts a PostgreSQL server of its own.
+It needs Linux and the programs `sqlite3` and `psql`, and starts a PostgreSQL server of its own.
 """
 
 import argparse
 import contextlib
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import duckdb
 import sqlalchemy as sa
 
+from benchmarks.commands import NEXTPICK, measured
 from nextpick.db import tables
 from nextpick.db.database import Database
 from nextpick.settings import Settings
-from tests.servers import Postgres, environment, program
+from tests.servers import Postgres, program
 
 COLUMNS = "id, user_id, item_id, behavior, timestamp"
 # sqlite3 cannot load NULL, so its table lacks the columns, and their indexes, that stay empty.
@@ -48,18 +46,15 @@ def write_logs(count: int, folder: Path) -> None:
 
 
 def measure(command: list[str], settings: Settings, expected: int) -> dict[str, float]:
-    started = time.perf_counter()
-    process = subprocess.Popen(command, env=environment(settings), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
+    cost = measured(settings, *command)
     with contextlib.closing(Database(settings)) as database, database.read() as connection:
         stored = connection.scalar(sa.select(sa.func.count()).select_from(tables.events))
-    if status or stored != expected:
-        sys.exit(f"{command[0]} ended with status {status}, and stored {stored} of {expected}")
+    if stored != expected:
+        sys.exit(f"{command[0]} stored {stored} of {expected}")
     return {
-        "seconds": round(seconds, 1),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),  # without a server's
-        "peak_mb": round(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)),
+        "seconds": round(cost.seconds, 1),
+        "cpu_seconds": round(cost.cpu_seconds, 1),
+        "peak_mb": round(cost.peak_mb),
     }
 
 
@@ -78,13 +73,9 @@ def bulk_command(settings: Settings, folder: Path) -> list[str]:
 def run(count: int, server: Postgres | None, steps: list[str]) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # In another process: on Linux a child's peak memory starts at its parent's.
-        subprocess.run(
-            [sys.executable, "-m", __spec__.name, "--write", name, "--events", str(count)],
-            check=True,
-        )
+        write_logs(count, folder)
         ours, theirs = (Settings(folder / home, server and server.fresh_url()) for home in "ab")
-        command = [sys.executable, "-m", "nextpick", "import", "--events", f"{folder}/events.csv"]
+        command = [*NEXTPICK, "import", "--events", f"{folder}/events.csv"]
         plan = {"bulk": (bulk_command(theirs, folder), theirs)}
         plan["import"] = plan["again"] = (command, ours)
         return {step: measure(*plan[step], count) for step in steps}
@@ -97,10 +88,7 @@ def main() -> None:
         "--database", nargs="+", choices=["sqlite", "postgresql"], default=["sqlite"]
     )
     parser.add_argument("--again", action="store_true", help="also import the same file twice")
-    parser.add_argument("--write", type=Path, help="only write the log into this folder")
     arguments = parser.parse_args()
-    if arguments.write:
-        return write_logs(arguments.events[0], arguments.write)
     steps = ["bulk", "import", "again"] if arguments.again else ["bulk", "import"]
     for kind in arguments.database:
         with (

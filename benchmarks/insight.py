@@ -25,6 +25,7 @@ from pathlib import Path
 import click
 import psutil
 
+from benchmarks.commands import NEXTPICK, nextpick
 from nextpick.client import Client
 from nextpick.db.database import Database
 from nextpick.db.served import Served
@@ -35,7 +36,6 @@ from nextpick_service.insight.recorder import EVERY_SECONDS
 from tests.servers import Web, environment
 
 ACTIVE_USERS = 2_000
-NEXTPICK = [sys.executable, "-m", "nextpick"]
 # The service as it would be without a record: an id by chance, and no visitor's key.
 WITHOUT_RECORD = """
 import random
@@ -189,12 +189,8 @@ def _export(settings: Settings, users: list[str]) -> tuple[float, float]:
     """CPU seconds, and peak megabytes."""
     named = settings.home / "users.jsonl"
     named.write_text("".join(json.dumps({"user_id": user_id}) + "\n" for user_id in users))
-    command = [*NEXTPICK, "export", "--users", str(named), "--out", str(settings.home / "out.csv")]
-    process = subprocess.Popen(command, env=environment(settings), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise click.ClickException("the export failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    cost = nextpick(settings, "export", "--users", named, "--out", settings.home / "out.csv")
+    return cost.cpu_seconds, cost.peak_mb
 
 
 def _cpu(server: Web) -> float:

@@ -161,9 +161,9 @@ def time_second_worker(settings: Settings, size: Size) -> None:
         command = [*NEXTPICK, "serve", "--workers", "2", "--port", "{port}"]
         with Web(command, "/health/ready", environment(each)) as service:
             eventually(lambda: service.log.read_text().count("startup complete") == 2, 600)
-            with Client(service.url, admin_key(each)) as client:
+            with Client(service.url, key := admin_key(each)) as client:
                 requests = Workloads(size, client).warming()
-                drive(service.port, (r.encoded(admin_key(each)) for r in requests), 600, 64)
+                drive(service.port, (r.encoded(key) for r in requests), 600, 64)
             time.sleep(2)
             own[name] = max(p.memory_full_info().uss for p in service.family())
     idle, added = own["idle"] / 2**20, (own["loaded"] - own["idle"]) / 2**20

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import measured, nextpick
+from benchmarks.shops import MORE_EVENTS
 from nextpick.settings import Settings
 
-MORE_EVENTS = 0.05
 EPOCH = """
 import sys, numpy
 from nextpick_trainer.dataset import build_dataset

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from benchmarks.load import Request
 from benchmarks.shops import HEAVY_USERS, LIGHT_USERS, Size
 from nextpick.client import Client
-from nextpick_trainer.synthetic import CATEGORIES, END
+from nextpick_trainer.synthetic import AISLE, CATEGORIES, END
 
 ACTIVE_USERS = 2_000
 SESSIONS = 4_000
@@ -49,7 +49,7 @@ class Workloads:
         light = range(HEAVY_USERS, HEAVY_USERS + LIGHT_USERS)
 
         def category() -> dict[str, Any]:
-            return {"category": f"c{rng.randrange(min(CATEGORIES, size.items // 200))}"}
+            return {"category": f"c{rng.randrange(min(CATEGORIES, size.items // AISLE))}"}
 
         fields: dict[str, Callable[[], dict[str, Any]]] = {
             "for_you": dict,
