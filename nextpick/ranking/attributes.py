@@ -95,7 +95,7 @@ class AttributeTable:
         codes: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(items))
         for place, own in enumerate(attributes):
             for name, value in own.items():
-                codes[name][place] = (self.columns.get(name) or self.declare(name)).encode(value)
+                codes[name][place] = self.declare(name).encode(value)
         for name, column in self.columns.items():
             # A change of stock alone leaves every filter's mask as it is.
             if (column.codes[items] != (new := codes.get(name, 0))).any():

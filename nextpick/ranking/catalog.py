@@ -76,11 +76,8 @@ class Catalog:
 
     def known(self, item_ids: Sequence[str]) -> np.ndarray:
         """The numbers of those that have one."""
-        items = self._trained_ids.find(item_ids)
-        if UNKNOWN in items.tolist():
-            items = self._look_up(item_ids, lambda name: self._later_numbers.get(name, UNKNOWN))
-            return items[items != UNKNOWN]
-        return items
+        items = self._look_up(item_ids, lambda name: self._later_numbers.get(name, UNKNOWN))
+        return items[items != UNKNOWN] if UNKNOWN in items.tolist() else items
 
     def ids(self, items: np.ndarray) -> list[str]:
         item_ids = self._trained_ids.spell(items)
@@ -144,12 +141,17 @@ class Catalog:
         words = self.allowed(conditions).bits[items >> 6]
         return (words >> (items & 63).astype(np.uint64) & 1).astype(bool)
 
+    def vector(self, row: int) -> np.ndarray:
+        """The GRU's, or for a new item that of its attributes."""
+        shelf, rows = self.shelf, len(self.shelf.vectors)
+        return shelf.vectors[row] if row < rows else shelf.new_vectors[row - rows]
+
     def direction(self, items: Sequence[int] | np.ndarray) -> np.ndarray:
         """The sum of the items' unit vectors; zero if the model knows nothing of them."""
         shelf = self.shelf
-        rows, total = len(shelf.vectors), np.zeros(shelf.vectors.shape[1], np.float32)
+        total = np.zeros(shelf.vectors.shape[1], np.float32)
         for row in shelf.row_of[shelf.leader[list(items)]].tolist():
-            vector = shelf.vectors[row] if row < rows else shelf.new_vectors[row - rows]
+            vector = self.vector(row)
             total += vector / np.sqrt(vector @ vector + 1e-12)
         return total
 

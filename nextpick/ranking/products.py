@@ -80,7 +80,7 @@ def add_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 
 def _whole_block(_: Any, codes: Any, row: Any, query: Any, first: Any) -> tuple[Any, Any]:
-    """numba would widen each product to 64 bits, and so take four times as long."""
+    """numba would widen each product to 64 bits, which halves the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.VectorType(ir.IntType(32), WHOLE_LANES)

@@ -57,7 +57,7 @@ class Shop:
         self._trained = model is not None
         self._on_stage = on_stage
         self.stepper: Stepper | None = None
-        # Not for `auto`: getting a step ready for a GPU takes the CPU as long as the step itself.
+        # Not for `auto`: a step takes the CPU only microseconds, so a GPU has nothing to save.
         if model and device == "cuda":
             from nextpick.ranking import tensors
 
@@ -168,11 +168,13 @@ class Shop:
 
     def observe(self, events: Sequence[Event]) -> None:
         """Count everybody's new events, in order of arrival, towards the trends."""
-        numbers, target = self.catalog.numbers([e.item_id for e in events]), self.model.target
-        numbered = [
-            (i, e.behavior, e.timestamp) for i, e in zip(numbers.tolist(), events, strict=True)
+        numbers = self.catalog.numbers([event.item_id for event in events]).tolist()
+        target, is_interest = self.model.target, self.rules.is_interest
+        counted = [
+            (item, event.behavior == target, event.timestamp)
+            for item, event in zip(numbers, events, strict=True)
+            if is_interest(event.behavior)
         ]
-        counted = [(i, b == target, t) for i, b, t in numbered if self.rules.is_interest(b)]
         if counted:
             items, is_target, times = zip(*counted, strict=True)
             columns = np.array(items, np.int32), np.array(is_target), np.array(times, float)

@@ -141,8 +141,7 @@ class Visitors:
         memory, first = self._resumption(visitor)
         if first < count - 1 or memory is visitor.start:
             memory = self._advance(history[:-1], first, memory)
-        row, rows = shelf.row_of[int(history[-1, ITEM])], len(shelf.vectors)
-        vector = shelf.vectors[row] if row < rows else shelf.new_vectors[row - rows]
+        vector = self._catalog.vector(shelf.row_of[int(history[-1, ITEM])])
         pause = PAUSES - 1
         if count > 1:
             pause = int(PAUSE_EDGES.searchsorted(history[-1, TIME] - history[-2, TIME]))

@@ -18,7 +18,7 @@ AGREEMENT = {"mbccl": 0.992, "gru": 0.97}
 SAMPLED_VISITORS = 400
 POINTS_PER_LIST = 40
 # The bits of a code for each dimension, and what probing a list of those costs.
-# Coarse codes are often enough to name candidates, since the blend scores them again in full.
+# Coarse codes are often enough to name candidates, since the blend scores them again.
 COSTS = {2: 1.0, 4: 1.5, 8: 3.0}
 # Codes too coarse for a model stop gaining from more probes, so each gets only this share of lists.
 REACH = {2: 1 / 64, 4: 1 / 8, 8: 1.0}

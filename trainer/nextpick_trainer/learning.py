@@ -90,17 +90,17 @@ def learn(
     learners = Learners(Job(log, held_out, config, seed, earlier), device)
 
     def assembled(events: np.ndarray) -> Model:
-        model = assemble(dataset, events, learners.gru, learners.mbccl.export(), config.neighbours)
-        model.check()
-        return model
+        return assemble(dataset, events, learners.gru, learners.mbccl.export(), config.neighbours)
 
     learners.fit(budget)
     began = time.monotonic()
     checkpoint = assembled(~held_out)
+    checkpoint.check()
     budget.set_aside(time.monotonic() - began)  # for the final model
     tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
     share = min(1 if start else CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
     checks = np.random.default_rng(seed).random(log.visitor_count) < share
+    blends: dict[str, Any]
     if start:
         examples, fitted = None, start.model.arrays
         blends = {"blend": fitted.blend, "blend_again": fitted.blend_again}
@@ -112,7 +112,7 @@ def learn(
     learners.refit(budget)
     model = assembled(np.ones(len(log), bool))
     for each in checkpoint, model:
-        each.arrays = each.arrays._replace(**dict[str, Any](blends))
+        each.arrays = each.arrays._replace(**blends)
     model.check()
     weights = weights_of(learners.gru.model), weights_of(learners.mbccl.model)
     return Learned(model, checkpoint, held_out, checks, examples, weights)

@@ -24,9 +24,9 @@ def synthetic_items(count: int) -> pd.DataFrame:
     )
 
 
-def synthetic_events(items: int, lengths: np.ndarray, seed: int = 0) -> pd.DataFrame:
+def synthetic_events(items: int, lengths: np.ndarray) -> pd.DataFrame:
     """User `u<n>` has `lengths[n]` events. They are in order of time."""
-    rng, user = np.random.default_rng(seed), np.repeat(np.arange(len(lengths)), lengths)
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(len(lengths)), lengths)
     visit = np.cumsum((rng.random(len(user)) < 0.15) | (np.diff(user, prepend=-1) != 0)) - 1
     liked = rng.integers(max(items // AISLE, 1), size=(len(lengths), AISLES_A_USER))
     aisle = liked[user, rng.integers(AISLES_A_USER, size=visit[-1] + 1)[visit]]
