@@ -58,6 +58,7 @@ class Batcher:
     async def _work(self) -> None:
         try:
             while True:
+                await self._let_others_join()
                 # Under overload, refusing a turn's newcomers must not take most of the time.
                 for _ in range(1 + len(self._waiting) // WAITING_PER_BATCH):
                     batch = self._next_batch()
@@ -72,6 +73,13 @@ class Batcher:
                 await asyncio.sleep(0)  # lets the answers out
         finally:
             self._working = None
+
+    async def _let_others_join(self) -> None:
+        """Requests that are read a turn of the loop later would pay for a batch of their own."""
+        joined = 1
+        while joined < len(self._waiting) < LARGEST_BATCH:
+            joined = len(self._waiting)
+            await asyncio.sleep(0)
 
     def _has_waited(self, seconds: float) -> bool:
         return len(self._waiting) > SHORT_QUEUE and self._busy > self._waiting[0].arrived + seconds

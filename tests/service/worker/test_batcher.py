@@ -1,0 +1,15 @@
+import asyncio
+
+from nextpick.live.visitors import NOBODY
+from nextpick.ranking.query import Query
+
+
+def test_requests_that_come_a_turn_of_the_loop_apart_are_ranked_together(empty):
+    async def views():
+        answers = []
+        for count in 3, 1, 1:
+            answers += [empty.context.recommender.recommend(NOBODY, Query()) for _ in range(count)]
+            await asyncio.sleep(0)
+        return [view for view, _ in await asyncio.gather(*answers)]
+
+    assert len({id(view) for view in empty.http.portal.call(views)}) == 1
