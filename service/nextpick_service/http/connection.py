@@ -10,6 +10,7 @@ import math
 import resource
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import httptools
@@ -21,7 +22,6 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from nextpick_service.http.outbox import Outbox
 from nextpick_service.http.problems import Overloaded, problem_response
 from nextpick_service.monitoring.requests import OTHER_ROUTE, new_request_id, record_answer
 
@@ -43,6 +43,11 @@ CLOSING_SECONDS = 3  # after a refusal, and for each of the above once the worke
 # One read can hold thousands of requests or chunks, so it is parsed in slices, in short turns.
 SLICE = 4 * 2**10
 TURN_SECONDS = 0.001
+
+# A request's scope has `Connection._send_whole` under this key.
+SEND_WHOLE: Any = "send_whole"
+
+Header = tuple[bytes, bytes]
 
 _open: dict["Connection", None] = {}  # oldest first
 _queued: deque["Connection"] = deque()  # for a turn at parsing; each turn of the loop gives one
@@ -80,6 +85,10 @@ def _make_room() -> None:
         connection.drop()
 
 
+def _encoded(status: int, headers: Iterable[Header], body: bytes | memoryview) -> bytes:
+    return STATUS_LINE[status] + b"\r\n".join([*map(b": ".join, headers), b"", body])
+
+
 class _Flow(FlowControl):
     """uvicorn's flow control, which reads nothing more while earlier bytes are not parsed."""
 
@@ -109,7 +118,6 @@ class Connection(HttpToolsProtocol):
         self.flow, self.headers = _Flow(transport), []
         self._awaited: Literal["request", "head", "body", "close"] = "head"
         self._answering: RequestResponseCycle | None = None
-        self._outbox: Any = Outbox(transport)
         self._unparsed = b""
         self._head_bytes = self._body_bytes = self._unsent_bytes = 0
         self._seconds_to_receive: float = HEAD_SECONDS
@@ -132,7 +140,7 @@ class Connection(HttpToolsProtocol):
         self._longest_wait = CLOSING_SECONDS
         super().shutdown()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if len(data) <= SLICE and not (self._unparsed or self._head_bytes or self.pipeline):
             self._parse(data)
         else:
@@ -144,7 +152,7 @@ class Connection(HttpToolsProtocol):
             raise self._too_large()
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self.cycle.transport = self._outbox
+            self.scope[SEND_WHOLE] = self._send_whole  # type: ignore[literal-required]
             self._awaited, self._seconds_to_receive = "body", BODY_SECONDS
             self._head_bytes = self._body_bytes = 0
             if not self.pipeline:
@@ -163,7 +171,6 @@ class Connection(HttpToolsProtocol):
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._outbox.flush()
         if self.pipeline:
             self._answering = self.pipeline[-1][0]
             super().on_response_complete()
@@ -210,6 +217,21 @@ class Connection(HttpToolsProtocol):
         _open.pop(self, None)
         self._abandon_request()
         self.transport.abort()
+
+    def _send_whole(self, status: int, headers: list[Header], body: bytes) -> bool:
+        """One system call, where ASGI's two messages take two. It leaves rare cases to those.
+
+        The headers are not checked, and must give the body's length.
+        """
+        cycle = self._answering
+        if not (cycle and cycle.keep_alive) or self.flow.write_paused:
+            return False
+        if cycle.scope["method"] == "HEAD":
+            return False
+        cycle.response_started = cycle.response_complete = True
+        self.transport.write(_encoded(status, cycle.default_headers + headers, body))
+        self.on_response_complete()
+        return True
 
     def _expire(self) -> None:
         has_begun = self._awaited == "body" or (self._awaited == "head" and self._head_bytes)
@@ -296,10 +318,7 @@ class Connection(HttpToolsProtocol):
                 (b"x-request-id", request_id),
                 (b"connection", b"close"),
             )
-            lines = b"".join(b"%s: %s\r\n" % header for header in headers)
-            self.transport.write(
-                STATUS_LINE[response.status_code] + lines + b"\r\n" + response.body
-            )
+            self.transport.write(_encoded(response.status_code, headers, response.body))
             record_answer(request_id, None, OTHER_ROUTE, response.status_code, 0)
         self.transport.write_eof()
         self.flow.resume_reading()

@@ -23,6 +23,7 @@ from nextpick_service.browser.rate_limit import RateLimit
 from nextpick_service.context import Call, Context
 from nextpick_service.http.access import admit, write_key, write_key_in
 from nextpick_service.http.bodies import Bodies, parse_json
+from nextpick_service.http.connection import SEND_WHOLE, Header
 from nextpick_service.http.problems import EXPECTED, JSON, problem_response
 from nextpick_service.monitoring.requests import OTHER_ROUTE, new_request_id, record_answer
 from nextpick_service.routes import segment
@@ -52,7 +53,7 @@ class Middleware:
         if scope["type"] != "http":
             return await self.api(scope, receive, send)
         started, headers = time.perf_counter(), dict(scope["headers"])
-        reply = _Reply(send, headers.get(b"x-request-id"))
+        reply = _Reply(send, scope.get(SEND_WHOLE), headers.get(b"x-request-id"))
         fault = None
         try:
             if scope["path"] in segment.PATHS:
@@ -140,12 +141,14 @@ class Middleware:
 class _Reply:
     """Sends an answer with its request's id and any headers of CORS, and notes its status."""
 
-    __slots__ = ("_send", "headers", "request_id", "status")
+    __slots__ = ("_send", "_send_whole", "headers", "request_id", "status")
 
-    def __init__(self, send: Send, offered_id: bytes | None) -> None:
-        self._send = send
+    def __init__(
+        self, send: Send, send_whole: Callable[..., bool] | None, offered_id: bytes | None
+    ) -> None:
+        self._send, self._send_whole = send, send_whole
         self.status = 0
-        self.headers: Sequence[tuple[bytes, bytes]] = ()
+        self.headers: Sequence[Header] = ()
         if offered_id and PLAIN_REQUEST_ID.fullmatch(offered_id):
             self.request_id = offered_id
         else:
@@ -153,12 +156,16 @@ class _Reply:
 
     def send(self, message: Message) -> Awaitable[None]:
         if not self.status:
-            self.status = message["status"]
-            request_id = b"x-request-id", self.request_id
-            message["headers"] = [*message.get("headers", ()), *self.headers, request_id]
+            message["headers"] = self._start(message["status"], message.get("headers", ()))
         return self._send(message)
 
     async def answer(self, response: Response) -> None:
-        status, headers = response.status_code, response.raw_headers
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        await self._send({"type": "http.response.body", "body": response.body})
+        status = response.status_code
+        headers = self._start(status, response.raw_headers)
+        if not (self._send_whole and self._send_whole(status, headers, response.body)):
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+            await self._send({"type": "http.response.body", "body": response.body})
+
+    def _start(self, status: int, headers: Sequence[Header]) -> list[Header]:
+        self.status = status
+        return [*headers, *self.headers, (b"x-request-id", self.request_id)]

@@ -17,8 +17,9 @@ from nextpick_service.http import bodies, connection
 from nextpick_service.worker import upkeep
 from tests.servers import HOST, eventually
 
-LIVE = b"GET /health/live HTTP/1.1\r\n"
-LARGE_FILE = b"GET /docs/assets/swagger-ui-bundle.js HTTP/1.1\r\n\r\n"
+VERSION = b"HTTP/1.1\r\nHost: shop\r\n"
+LIVE = b"GET /health/live " + VERSION
+LARGE_FILE = b"GET /docs/assets/swagger-ui-bundle.js %s\r\n" % VERSION
 
 
 class Client:
@@ -60,7 +61,7 @@ class Worker:
 
     def post(self, path: bytes, length: int | None, more: bytes = b"") -> bytes:
         size = b"Transfer-Encoding: chunked" if length is None else b"Content-Length: %d" % length
-        return b"POST %s HTTP/1.1\r\nX-API-Key: %s\r\n%s\r\n%s\r\n" % (path, self.key, size, more)
+        return b"POST %s %sX-API-Key: %s\r\n%s\r\n%s\r\n" % (path, VERSION, self.key, size, more)
 
     def wait(self, seconds: int) -> int:
         """Let these seconds pass; returns the number of connections that are then open."""
@@ -87,8 +88,8 @@ def worker(settings, patient, monkeypatch, caplog):
 def test_each_limit_of_a_head_is_allowed_and_one_more_is_refused(worker):
     cases = [
         (64 * 1024, 431, lambda n: (LIVE + b"Cookie: ").ljust(n - 4, b"x") + b"\r\n\r\n"),
-        (200, 431, lambda n: LIVE + b"a: b\r\n" * n + b"\r\n"),
-        (16 * 1024, 414, lambda n: b"GET %s HTTP/1.1\r\n\r\n" % b"/health/live?".ljust(n, b"x")),
+        (200, 431, lambda n: LIVE + b"a: b\r\n" * (n - 1) + b"\r\n"),
+        (16 * 1024, 414, lambda n: b"GET %s %s\r\n" % (b"/health/live?".ljust(n, b"x"), VERSION)),
     ]
     for limit, status, request in cases:
         client = worker.connect()
@@ -107,7 +108,7 @@ def test_what_never_ends_is_refused_without_waiting_for_its_end(worker):
         (431, chunked + b"0\r\n", b"trailer: x\r\n"),
         (413, chunked, b"1000\r\n" + b" " * 4096 + b"\r\n"),
         (400, b"", b"\x16\x03\x01"),
-        (400, b"CONNECT /health/live HTTP/1.1\r\n\r\n", b"x"),
+        (400, b"CONNECT /health/live %s\r\n" % VERSION, b"x"),
     ]:
         client = worker.connect(start + repeated * (9 * 2**20 // len(repeated)))
         assert client.answer()[0] == status
@@ -141,10 +142,10 @@ def test_a_slow_upload_is_taken_and_a_stalled_or_dripping_one_is_not(worker):
 
 
 def test_a_connection_outlives_a_refused_body_but_not_for_ever(worker):
-    client = worker.connect(b"POST /events HTTP/1.1\r\nContent-Length: 4\r\n\r\n{}")
+    client = worker.connect(b"POST /events %sContent-Length: 4\r\n\r\n{}" % VERSION)
     assert client.answer()[0] == 401
     assert client.ask(b"  " + LIVE + b"\r\n") == 200
-    assert client.ask(b"POST /events HTTP/1.1\r\nContent-Length: 2\r\n\r\n") == 401
+    assert client.ask(b"POST /events %sContent-Length: 2\r\n\r\n" % VERSION) == 401
     client.send(b"{}")
     assert [worker.wait(75), worker.wait(1)] == [1, 0]
 
@@ -165,10 +166,17 @@ def test_stalled_uploads_give_their_room_to_a_large_write(worker, monkeypatch):
 
 
 def test_pipelined_requests_are_all_answered_in_order(worker):
-    asks = [(worker.post(b"/recommend", 2) + b"{}", 200), (b"GET /items/a HTTP/1.1\r\n\r\n", 401)]
+    asks = [(worker.post(b"/recommend", 2) + b"{}", 200), (b"GET /items/a %s\r\n" % VERSION, 401)]
     asks = [*asks * 300, (worker.post(b"/recommend", 200_000) + b"{}".ljust(200_000), 200)]
     client = worker.connect(b"".join(request for request, _ in asks) + b"nonsense")
     assert [client.answer()[0] for _ in asks] == [status for _, status in asks]
+
+
+def test_a_refused_head_request_gets_no_body_and_a_last_request_a_closed_connection(worker):
+    client = worker.connect(b"HEAD /items/a %s\r\n" % VERSION)
+    assert b" 401 " in client.file.readline() and http.client.parse_headers(client.file)
+    assert client.ask(worker.post(b"/recommend", 2, b"Connection: close\r\n") + b"{}") == 200
+    assert client.file.read() == b""
 
 
 def test_a_client_that_asks_and_never_reads_holds_little_and_is_dropped(worker):
