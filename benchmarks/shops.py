@@ -1,5 +1,6 @@
 """The simulated shops of the suite: importing and training one, and timing the other commands."""
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.commands import Cost, nextpick
+from nextpick.db.database import Database
+from nextpick.db.visitors import erase_user
 from nextpick.settings import Settings
 from nextpick_trainer.demo.synthetic import synthetic_events, synthetic_items
 
@@ -39,22 +42,31 @@ SIZES = {
     "medium": Size(100_000, 50_000, 120),
     "large": Size(1_000_000, 1_000_000, 900),
 }
+# 100 million events. Only `benchmarks.training` builds it.
+LARGEST = Size(200_000, 5_000_000, 1_800)
 
 
 def build(settings: Settings, size: Size) -> Iterator[tuple[str, Cost]]:
     with tempfile.TemporaryDirectory() as folder:
-        old, new, items = (Path(folder, f"{name}.parquet") for name in ("old", "new", "items"))
-        events = synthetic_events(size.items, size.lengths())
-        cut = round(len(events) / (1 + MORE_EVENTS))
-        events[:cut].to_parquet(old)
-        events[cut:].to_parquet(new)
-        del events
-        synthetic_items(size.items).to_parquet(items)
+        old, new, items = write_files(Path(folder), size, MORE_EVENTS)
         training = "train", "--time-limit", size.time_limit
         yield "import", nextpick(settings, "import", "--events", old, "--items", items)
         yield " ".join(map(str, training)), nextpick(settings, *training)
         yield "import 5% more", nextpick(settings, "import", "--events", new)
-        yield "train again", nextpick(settings, *training)
+        with contextlib.closing(Database(settings)) as database, database.write() as write:
+            erase_user(write, f"u{size.usual_users[-1]}")
+        yield "train again, after an erasure", nextpick(settings, *training)
+
+
+def write_files(folder: Path, size: Size, more: float) -> tuple[Path, Path, Path]:
+    """The events, the share `more` that comes after them, and the items."""
+    old, new, items = (folder / f"{name}.parquet" for name in ("old", "new", "items"))
+    events = synthetic_events(size.items, size.lengths())
+    cut = round(len(events) / (1 + more))
+    events[:cut].to_parquet(old)
+    events[cut:].to_parquet(new)
+    synthetic_items(size.items).to_parquet(items)
+    return old, new, items
 
 
 def other_commands(

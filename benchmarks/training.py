@@ -1,6 +1,7 @@
 """How training grows with the log, and what a warm start saves.
 
 python -m benchmarks.training growth
+python -m benchmarks.training largest [--keep HOME]
 python -m benchmarks.training warm EVENTS.csv [--items ITEMS.csv] [--target NAME]
 """
 
@@ -14,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import measured, nextpick
-from benchmarks.shops import MORE_EVENTS
+from benchmarks.shops import LARGEST, MORE_EVENTS, write_files
 from nextpick.settings import Settings
 
 EPOCH = """
@@ -43,6 +44,26 @@ def growth(events: int) -> None:
         cost = measured(Settings(Path()), sys.executable, "-c", EPOCH, count)
         gru, mbccl = map(float, cost.output.split())
         click.echo(f"| {count:,} | {gru:.1f} | {mbccl:.1f} | {cost.peak_mb:,.0f} |")
+
+
+@main.command()
+@click.option("--users", default=LARGEST.users, show_default=True, help="With 20 events each.")
+@click.option("--time-limit", default=LARGEST.time_limit, show_default=True)
+@click.option("--keep", type=Path, help="Keep the imported shop here, and reuse it.")
+def largest(users: int, time_limit: int, keep: Path | None) -> None:
+    """Imports and trains 100 million events. It takes about 30 GB of disk."""
+    click.echo("| command | seconds | CPU seconds | peak MB |\n|---" + "|--:" * 3 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = Settings(keep or Path(scratch, "home"))
+        commands: list[tuple[object, ...]] = [("train", "--afresh", "--time-limit", time_limit)]
+        if not settings.home.exists():
+            events, _, items = write_files(Path(scratch), LARGEST._replace(users=users), more=0)
+            commands.insert(0, ("import", "--events", events, "--items", items))
+        for command in commands:
+            cost = nextpick(settings, *command)
+            figures = f"{cost.seconds:.0f} | {cost.cpu_seconds:.0f} | {cost.peak_mb:,.0f}"
+            click.echo(f"| {command[0]} | {figures} |")
+    click.echo(cost.output)  # it says if the memory held only a part of the log
 
 
 @main.command()
