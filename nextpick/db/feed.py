@@ -103,9 +103,14 @@ def stored_head(reader: Reader) -> Head:
 
 
 def all_items(reader: Reader) -> Iterator[Item]:
+    return map(_item, item_rows(reader))
+
+
+def item_rows(reader: Reader) -> Iterator[tuple[Any, ...]]:
+    """Each has the fields of an `Item`, but its attributes as JSON."""
     after = ""
     while rows := reader.rows(f"{_ITEMS} WHERE item_id > ? ORDER BY item_id LIMIT {PAGE}", after):
-        yield from map(_item, rows)
+        yield from rows
         after = rows[-1][0]
 
 

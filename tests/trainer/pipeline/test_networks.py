@@ -29,7 +29,7 @@ def test_a_bounded_graph_keeps_only_its_visitors_and_a_warm_start_finds_them(sim
     )
     fitted = fit_model(dataset, config, "cpu", 0)
     taste, visitors = fitted.model.arrays.taste, fitted.graph_visitors
-    numbers, keys = visitor_keys(dataset, log)
+    numbers, keys = visitor_keys(dataset, np.ones(len(log), bool))
     assert 0 < len(visitors) < len(numbers)
     assert np.array_equal(taste.user_keys, keys[np.isin(numbers, visitors)])
     assert taste.users.any(1).all()

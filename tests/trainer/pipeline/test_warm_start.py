@@ -21,7 +21,7 @@ from nextpick.records import DAY, Item, Rules
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.data.snapshot import read_snapshot
 from nextpick_trainer.demo.simulation import Simulation
-from nextpick_trainer.pipeline import indexing, run, warm_start
+from nextpick_trainer.pipeline import fitting, indexing, run, warm_start
 from nextpick_trainer.pipeline.fitting import fit_model, hold_out
 from nextpick_trainer.pipeline.schedule import is_due
 from tests.trained import END
@@ -110,6 +110,23 @@ def test_nothing_that_the_live_version_saw_is_held_out(settings, database, add_e
     assert np.array_equal(fitted.held_out, held_out)
     audience = fitted.checkpoint.arrays.items.audience
     assert audience.sum() == np.count_nonzero(dataset.log.select(~held_out).is_first())
+
+
+def test_in_a_long_log_the_held_out_events_are_left_to_the_next_training(
+    settings, database, add_events, monkeypatch
+):
+    monkeypatch.setattr(fitting, "LONG_LOG", 0)
+    add_events(250)
+    outcome = run.train(settings, QUICK)
+    model = Model.load(Artifacts(settings).fetch(outcome.version))
+    (novel,) = model.item_ids.find(["novel"])
+    assert outcome.promoted and 200 < model.arrays.items.audience[novel] < 250
+    assert outcome.about["cut_offs"]["checkpoint"] < model.clock == END + 497
+    add_events(1, END + 500)
+    dataset, start = start_of(settings, database)
+    held_out = round(fitting.LONG_LOG_HELD_OUT * outcome.about["log"]["events"])
+    assert np.count_nonzero(~start.earlier.seen) == held_out + 2
+    assert start.earlier.seen[dataset.log.by_time[:-100]].all()
 
 
 def erase(database, *user_ids):

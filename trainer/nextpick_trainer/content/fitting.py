@@ -65,8 +65,9 @@ def fit_reader(
             table, centre = _word_meanings(_sample(owners), fields, words, meanings, rarity)
             lexicon = lexicon._replace(word_meanings=table, text_centre=centre)
     if length := vector_length(vectors):
-        fitting = [each for each in vectors if each and len(each) == 4 * length]
-        axes = _axes(own := own_vectors(_sample(fitting), length), VECTOR_WIDTH)
+        fitting = [at for at, each in enumerate(vectors) if each and len(each) == 4 * length]
+        own = own_vectors([vectors[at] for at in _sample(fitting)], length)
+        axes = _axes(own, VECTOR_WIDTH)
         lexicon = lexicon._replace(vector_axes=axes, vector_centre=own.mean(0) @ axes)
         if (given := sum(map(bool, vectors))) > len(fitting):
             others = f"{given - len(fitting):,} of {given:,} items"
@@ -100,7 +101,7 @@ def _all_words(owner: Attributes, fields: Sequence[str]) -> list[str]:
 
 
 def _sample(rows: Sequence) -> Sequence:
-    return rows[:: len(rows) // SAMPLED_ROWS + 1]
+    return list(rows[:: len(rows) // SAMPLED_ROWS + 1])
 
 
 def _in_alphabet(tokens: list[str], counts: Counter[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nextpick_trainer.content.config import TextConfig
 from nextpick_trainer.content.fitting import fit_reader, text_fields, unknown_share, vector_length
 from nextpick_trainer.content.summary import summary
 from nextpick_trainer.data.dataset import Dataset
+from nextpick_trainer.data.disk import on_disk
 from nextpick_trainer.data.log import RowContent
 from nextpick_trainer.models.content import ContentVectors
 
@@ -25,8 +27,8 @@ FEWEST_HOLDERS = 5
 MOST_LEARNED_WORDS = 8_000
 
 
-def row_vectors(dataset: Dataset) -> list[bytes | None]:
-    return [item.vector for item in dataset.items[: dataset.log.row_count]]
+def row_vectors(dataset: Dataset) -> Sequence[bytes | None]:
+    return dataset.items.vectors[: dataset.log.row_count]
 
 
 def read_catalogue(
@@ -63,9 +65,9 @@ def with_content(
     words, meanings, vectors = [], [], row_vectors(dataset)
     for first in range(0, len(vectors), ROWS_AT_ONCE):
         some = slice(first, first + ROWS_AT_ONCE)
-        exact, of_text = reader.read_texts(dataset.row_attributes[some])
+        exact, of_text = reader.read_texts(list(dataset.row_attributes[some]))
         words.append(exact)
-        meanings.append(np.hstack([of_text, reader.read_vectors(vectors[some])]))
+        meanings.append(np.hstack([of_text, reader.read_vectors(list(vectors[some]))]))
     if learned_words is None:
         rarest = np.log((len(vectors) + 1) / (FEWEST_HOLDERS - 0.5)) ** 2
         weights = reader.lexicon.word_weights[: min(len(reader.words), NUMBERED_WORDS)]
@@ -87,7 +89,7 @@ def content_tables(dataset: Dataset, learned: ContentVectors | None) -> ContentT
     return ContentTables(
         learned.word_vectors.detach().cpu().numpy().copy(),
         learned.from_meaning.detach().cpu().numpy().copy(),
-        content.meaning / np.float32(UNIT),
+        on_disk(content.meaning / np.float32(UNIT)),
         np.concatenate([[0], counts.cumsum()]),
         rows[is_rare][words[is_rare].argsort(kind="stable")].astype(np.int32),
     )

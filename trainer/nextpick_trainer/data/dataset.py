@@ -2,14 +2,13 @@
 
 import array
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from nextpick.errors import UserError
@@ -17,6 +16,7 @@ from nextpick.ranking.catalog.tokens import Tokenizer
 from nextpick.ranking.content.reader import ContentReader
 from nextpick.records import CLOCK_TOLERANCE, EMPTY_MARKS, Attributes, Item, Rules
 from nextpick_trainer.data.disk import on_disk
+from nextpick_trainer.data.items import TEXT, ItemTable, places_of
 from nextpick_trainer.data.log import Log, Tokens, grouped
 from nextpick_trainer.data.products import find_junk, number_products
 
@@ -25,7 +25,6 @@ DEFAULT_TARGET = "purchase"
 FEWEST_BUYERS = 20
 # Rarer behaviors than these share the last number.
 MOST_BEHAVIORS = 8
-TEXT = pa.large_string()
 
 
 class NegativeEvents(NamedTuple):
@@ -46,9 +45,9 @@ class Dataset:
     quantity: np.ndarray  # [events]
     negative: NegativeEvents
     # Row r is represented by items[r], its most visited variant; the other variants follow.
-    items: list[Item]
+    items: ItemTable
     row_of_item: np.ndarray
-    row_attributes: list[Attributes]  # with those that a variant inherits
+    row_attributes: Sequence[Attributes]  # with those that a variant inherits
     visitor_ids: pd.arrays.ArrowExtensionArray  # a user's or session's id
     is_user: np.ndarray
     visitor_attributes: list[Attributes]
@@ -89,33 +88,33 @@ def build_dataset(
 ) -> Dataset:
     """`events` has the events table's columns, in order of arrival; optional ones may be absent."""
     events, rules, users = pa.table(events), rules or Rules(), users or {}
-    stored = {item.item_id: item for item in items if item.item_id not in EMPTY_MARKS}
+    stored = items if isinstance(items, ItemTable) else ItemTable.of(items)
+    stored = stored[np.flatnonzero(places_of(stored.ids, EMPTY_MARKS)[:-1] < 0)]
     owner, owner_ids, user_count = find_owners(events)
     item, item_ids = id_codes(events, "item_id")
     behavior, names = id_codes(events, "behavior")
     is_real = (owner >= 0) & (item >= 0) & (behavior >= 0)
-    kept = is_real & (_places(names, [*rules.negative, *rules.ignored]) < 0)[behavior]
-    listed = [entry for entry in stored.values() if entry.listed]
-    known_ids = [name for entry in listed for name in (entry.item_id, entry.group_id) if name]
-    is_listed = _places(item_ids, known_ids) >= 0
+    kept = is_real & (places_of(names, [*rules.negative, *rules.ignored]) < 0)[behavior]
+    known_ids = [ids.filter(stored.listed) for ids in (stored.ids, stored.group_ids)]
+    is_listed = places_of(item_ids, pa.concat_arrays(known_ids)) >= 0
     kept[kept] = ~find_junk(item[kept], owner[kept], is_listed, is_closed)[item[kept]]
 
     people = _people_by_behavior(owner[kept], behavior[kept], names.to_pylist())
     target = choose_target(people, target, usual_target)
     behaviors = (target, *(name for name in people if name != target))
-    code_of_behavior = _places(names, behaviors).clip(max=MOST_BEHAVIORS - 1).astype(np.int8)
+    code_of_behavior = places_of(names, behaviors).clip(max=MOST_BEHAVIORS - 1).astype(np.int8)
 
     visited = pd.unique(item[kept])
     visits = np.bincount(item[kept])[visited]
-    products = number_products(item_ids.take(visited).to_pylist(), visits, stored)
-    item = _places(item_ids, [entry.item_id for entry in products.items])[item]
+    products = number_products(item_ids.take(visited), visits, stored)
+    item = places_of(item_ids, products.items.ids)[item]
 
     owners = pd.unique(owner[kept])
     number = np.full(len(owner_ids), -1, np.int32)
     number[owners] = np.arange(len(owners))
     visitor, visitor_ids, is_user = number[owner], owner_ids.take(owners), owners < user_count
     described = np.array([*users.values(), {}], object)  # the place -1 is that of all others
-    attributes = described[np.where(is_user, _places(visitor_ids, users)[:-1], -1)].tolist()
+    attributes = described[np.where(is_user, places_of(visitor_ids, users)[:-1], -1)].tolist()
     item_tokenizer = Tokenizer.fit(products.attributes)
     user_tokenizer = Tokenizer.fit(list(filter(None, attributes)))
 
@@ -128,7 +127,7 @@ def build_dataset(
         by_time = np.flatnonzero(which)[times[which].argsort(kind="stable")]
         return by_time[grouped(visitor[by_time], len(owners))]
 
-    kind = _places(names, rules.negative)
+    kind = places_of(names, rules.negative)
     order = by_visitor(is_real & (kind >= 0)[behavior] & (visitor >= 0) & (item >= 0))
     kinds = kind[behavior[order]]
     negative = NegativeEvents(
@@ -174,7 +173,7 @@ def id_codes(events: pa.Table, name: str) -> tuple[np.ndarray, pa.Array]:
         coded.indices.cast(pa.int32()).fill_null(-1).to_numpy(),
         coded.dictionary.cast(TEXT),
     )
-    return np.where((_places(ids, EMPTY_MARKS) >= 0)[codes], np.int32(-1), codes), ids
+    return np.where((places_of(ids, EMPTY_MARKS) >= 0)[codes], np.int32(-1), codes), ids
 
 
 def find_owners(events: pa.Table) -> tuple[np.ndarray, pa.Array, int]:
@@ -189,12 +188,6 @@ def find_owners(events: pa.Table) -> tuple[np.ndarray, pa.Array, int]:
         if (unowned := (owner < 0) & (codes >= 0)).any():
             owner[unowned], ids = len(ids) + codes[unowned], pa.concat_arrays([ids, more])
     return owner, ids, user_count
-
-
-def _places(ids: pa.Array, among: Collection[str]) -> np.ndarray:
-    """The place of each id, or -1. One more -1 at the end answers for the code -1."""
-    places = pc.index_in(ids, pa.array(list(among), TEXT)).fill_null(-1)
-    return np.append(places.to_numpy(), np.int32(-1))
 
 
 def _people_by_behavior(

@@ -1,6 +1,7 @@
 """Reading one consistent state of the store for training."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -14,6 +15,7 @@ from nextpick.db.reader import Reader
 from nextpick.records import Attributes, Item
 from nextpick_trainer.data.dataset import Dataset, build_dataset
 from nextpick_trainer.data.disk import mapped, on_disk, scratch_file
+from nextpick_trainer.data.items import ItemTable
 
 PAGE = 100_000
 IDS = "user_id", "session_id", "item_id", "behavior", "order_id"
@@ -34,7 +36,7 @@ JOINED_IN_POSTGRESQL = (
 class Snapshot:
     head: Head
     events: pa.Table  # in order of arrival, on disk; ids are coded as integers
-    items: list[Item]
+    items: Sequence[Item]
     users: dict[str, Attributes]
 
     def dataset(self, target: str | None, usual_target: str | None = None) -> Dataset:
@@ -63,7 +65,7 @@ def read_snapshot(database: Database) -> Snapshot:
             for writer in writers:
                 writer.close()
             users = reader.rows("SELECT user_id, attributes FROM users")
-            items = list(feed.all_items(reader))
+            items = ItemTable.of_rows(feed.item_rows(reader))
         events = pa.table(list(map(_column, files)), SCHEMA.names)
     return Snapshot(head, events, items, {name: orjson.loads(text) for name, text in users})
 

@@ -1,16 +1,17 @@
 """Item-based kNN: cosine neighbours, and directed co-occurrence beside them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from nextpick.ranking.kernels.compiled import best, kernel
 from nextpick.ranking.model import Neighbours
 from nextpick.ranking.scoring.features.neighbours import LINKS
 from nextpick.records import HOUR
+from nextpick_trainer.data.disk import spool
 from nextpick_trainer.data.log import Log, first_few, grouped
 from nextpick_trainer.data.people import within_limit
 
@@ -29,6 +30,7 @@ STEP_WEIGHTS = np.array([1.0, 0.5, 0.6, 0.3, 0, 0], np.float32)
 STEP_NEIGHBOURS = 24
 ONE = np.float32(1)
 ENTRIES = 3_200_000
+ROWS_AT_ONCE = 100_000
 BASKET_NEIGHBOURS = 32
 # An item that fewer have met is no one's neighbour.
 FEWEST_PEOPLE = 2
@@ -50,16 +52,20 @@ def find_neighbours(log: Log, config: NeighboursConfig) -> Neighbours:
     first = within_limit(log, log.is_first())
     count = config.count or int(np.clip(ENTRIES // log.row_count, 32, 256))
     visitor = log.visitor[first]
-    runs = Runs(visitor, visitor, log.row[first], log.row_count)
-    return _neighbours(runs, count, 1, _steps(_neighbours(runs, STEP_NEIGHBOURS, 1)))
+    runs = Runs.of(visitor, visitor, log.row[first], log.row_count)
+    return _joined(_parts(runs, count, 1, _steps(runs)))
 
 
-def _steps(first: Neighbours) -> sparse.csr_array:
-    """[rows, rows]: the chance of a step from an item to each of its neighbours."""
-    shape = (len(first.starts) - 1,) * 2
-    steps = sparse.csr_array((first.links @ STEP_WEIGHTS, first.rows, first.starts), shape)
-    steps.data /= np.repeat(steps.sum(1) + 0.3, np.diff(first.starts))
-    return steps
+def _steps(runs: "Runs") -> Neighbours:
+    """Its one link is the chance of a step from an item to each of its neighbours."""
+
+    def chances(part: Neighbours) -> Neighbours:
+        weights, sizes = part.links @ STEP_WEIGHTS, np.diff(part.starts)
+        owner = np.arange(len(sizes)).repeat(sizes)
+        weights /= np.bincount(owner, weights)[owner] + 0.3
+        return part._replace(links=weights[:, None])
+
+    return _joined(map(chances, _parts(runs, STEP_NEIGHBOURS, 1)), 1)
 
 
 def find_baskets(log: Log) -> Neighbours:
@@ -75,8 +81,8 @@ def find_baskets(log: Log) -> Neighbours:
     lines = grouped(basket, len(basket))
     everything = np.ones(len(lines), bool)
     lines = lines[first_few(basket[lines], row[lines], log.row_count, everything, 1)]
-    runs = Runs(visitor[lines], basket[lines], row[lines], log.row_count)
-    return _neighbours(runs, BASKET_NEIGHBOURS, FEWEST_PEOPLE)
+    runs = Runs.of(visitor[lines], basket[lines], row[lines], log.row_count)
+    return _joined(_parts(runs, BASKET_NEIGHBOURS, FEWEST_PEOPLE))
 
 
 class Runs(NamedTuple):
@@ -85,22 +91,40 @@ class Runs(NamedTuple):
     visitor: np.ndarray
     run: np.ndarray
     row: np.ndarray
-    row_count: int
+    places: np.ndarray  # row r is at `places[starts[r]:starts[r + 1]]`
+    starts: np.ndarray
+    people: np.ndarray  # [rows]
+
+    @classmethod
+    def of(cls, visitor: np.ndarray, run: np.ndarray, row: np.ndarray, rows: int) -> "Runs":
+        starts = np.concatenate([[0], np.bincount(row, minlength=rows).cumsum()])
+        once = first_few(visitor, row, rows, np.ones(len(row), bool), 1)
+        people = np.bincount(row[once], minlength=rows)
+        return cls(visitor, run, row, grouped(row, rows), starts, people)
 
 
-def _neighbours(
-    runs: Runs, count: int, fewest: int, steps: sparse.csr_array | None = None
-) -> Neighbours:
+def _parts(
+    runs: Runs, count: int, fewest: int, steps: Neighbours | None = None
+) -> Iterator[Neighbours]:
     """`fewest` is how many visitors a pair needs. `steps` lead to neighbours' neighbours."""
-    visitor, run, row, rows = runs
-    starts = np.concatenate([[0], np.bincount(row, minlength=rows).cumsum()])
-    once = first_few(visitor, row, rows, np.ones(len(row), bool), 1)
-    people = np.bincount(row[once], minlength=rows)
-    steps = sparse.csr_array((rows, rows), dtype=np.float32) if steps is None else steps
-    via = steps.indptr.astype(np.int64), steps.indices.astype(np.int32), steps.data
-    return Neighbours(
-        *_link(visitor, run, row, grouped(row, rows), starts, people, count, fewest, *via)
-    )
+    rows = len(runs.people)
+    if steps is None:
+        steps = Neighbours(np.zeros(rows + 1, np.int64), runs.row[:0], np.zeros((0, 1), np.float32))
+    via = steps.starts, steps.rows, steps.links.ravel()
+    for first in range(0, rows, ROWS_AT_ONCE):
+        last = min(first + ROWS_AT_ONCE, rows)
+        yield Neighbours(*_link(*runs, first, last, count, fewest, *via))
+
+
+def _joined(parts: Iterable[Neighbours], width: int = LINK_COUNT) -> Neighbours:
+    """On disk: in a large catalogue the links are half of the model."""
+    sizes = [np.zeros(1, np.int64)]
+    with spool(np.int32) as rows, spool(np.float32, width) as links:
+        for part in parts:
+            sizes.append(np.diff(part.starts))
+            rows.add(part.rows)
+            links.add(part.links)
+        return Neighbours(np.concatenate(sizes).cumsum(), rows.array(), links.array())
 
 
 @kernel
@@ -111,21 +135,23 @@ def _link(
     places: np.ndarray,
     starts: np.ndarray,
     people: np.ndarray,
+    first_item: int,
+    last_item: int,
     count: int,
     fewest: int,
     via_starts: np.ndarray,
     via_rows: np.ndarray,
     steps: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rows = len(starts) - 1
-    room = min(count, rows) * min(rows, len(row))
-    ends, kept_rows = np.zeros(rows + 1, np.int64), np.empty(room, np.int32)
+    rows, items = len(starts) - 1, last_item - first_item
+    room = min(count, rows) * min(items, len(row))
+    ends, kept_rows = np.zeros(items + 1, np.int64), np.empty(room, np.int32)
     kept_links = np.empty((room, LINK_COUNT), np.float32)
     sums, met = np.zeros((rows, LINK_COUNT), np.float32), np.empty(rows + 1, np.int32)
     strength, rarity = np.empty(rows, np.float32), (people + DOUBT).astype(np.float32) ** -0.5
     # Each visitor has one turn at each item, and counts once for a pair in it.
     turn, last_turn = 0, np.zeros(rows, np.int64)
-    for item in range(rows):
+    for item in range(first_item, last_item):
         found, whose = 0, -1
         for place in places[starts[item] : starts[item + 1]]:
             turn += visitor[place] != whose
@@ -158,7 +184,7 @@ def _link(
             for link in range(LINK_COUNT):
                 total += STRENGTH[link] * sums[other, link]
             strength[at] = total * is_shared
-        end = ends[item]
+        end = ends[item - first_item]
         for at in best(strength[:found], count):
             if strength[at] == 0:
                 break
@@ -166,8 +192,8 @@ def _link(
             for link in range(LINK_COUNT):
                 kept_links[end, link] = sums[met[at], link]
             end += 1
-        ends[item + 1] = end
+        ends[item - first_item + 1] = end
         for at in range(found):
             for link in range(LINK_COUNT):
                 sums[np.uint32(met[at]), link] = 0
-    return ends, kept_rows[: ends[rows]], kept_links[: ends[rows]]
+    return ends, kept_rows[: ends[items]], kept_links[: ends[items]]

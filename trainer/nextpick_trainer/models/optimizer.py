@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nextpick.memory import keeping_freed_memory
 from nextpick_trainer import distributed
+from nextpick_trainer.data.disk import on_disk, page_out
 
 # All rows are decayed and averaged once steps have touched this share of them.
 SWEEP_SHARE = 0.25
@@ -39,18 +40,20 @@ class Optimizer:
         self._unswept_steps = self._unswept_rows = 0
         self._unswept_share = 1.0  # of the mean that the steps since the last sweep have left
         self.row_rates: Tensor | None = None  # [rows]: factors on the rate of `ids`
-        self._ids.data = self._ids.new_empty(0)
+        self._put_away()
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
-        """Starts the learner from the mean. Its table takes memory only within this block."""
+        """Starts the learner from the mean. Their tables take memory only within this block."""
+        self._mean_ids.data = self._mean_ids.clone()
+        page_out()
         self._ids.data = torch.empty_like(self._mean_ids)
         self.learner.load_state_dict(self.mean.state_dict())
         try:
             with keeping_freed_memory():
                 yield
         finally:
-            self._ids.data = self._ids.new_empty(0)
+            self._put_away()
 
     def scale_rates(self, factor: float) -> None:
         for group, full in zip(self._adam.param_groups, self._full_rates, strict=True):
@@ -83,6 +86,11 @@ class Optimizer:
         for mean, latest in zip(self.mean.parameters(), self.learner.parameters(), strict=True):
             mean.lerp_(latest, 1 - self._unswept_share)
         self._unswept_steps, self._unswept_rows, self._unswept_share = 0, 0, 1.0
+
+    def _put_away(self) -> None:
+        self._ids.data = self._ids.new_empty(0)
+        if self._mean_ids.is_cpu:
+            self._mean_ids.data = torch.from_numpy(on_disk(self._mean_ids.numpy()))
 
     def _step_rows(self, gradient: Tensor) -> None:
         settings = self._adam.param_groups[0]

@@ -1,9 +1,11 @@
 """Putting the trained parts together as the model that ranking reads."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
-from nextpick.ranking.catalog.catalog import Catalog, item_hash
+from nextpick.ranking.catalog.catalog import Catalog
 from nextpick.ranking.catalog.trends import COLUMNS, Trends
 from nextpick.ranking.kernels.ids import ItemIds
 from nextpick.ranking.model import Arrays, Codes, Items, Model, Taste
@@ -13,7 +15,7 @@ from nextpick.ranking.visitor.gru import Gru
 from nextpick.ranking.visitor.visitor import taste_key
 from nextpick_trainer.content.rows import content_tables
 from nextpick_trainer.data.dataset import Dataset
-from nextpick_trainer.data.log import Log
+from nextpick_trainer.data.disk import all_on_disk, on_disk, page_out
 from nextpick_trainer.models.funnel import count_conversions
 from nextpick_trainer.models.gru.trainer import GruTrainer
 from nextpick_trainer.models.mbccl.trainer import Embeddings
@@ -28,27 +30,29 @@ def assemble(
     neighbours: NeighboursConfig,
 ) -> Model:
     """A model of the events marked in `learned`, with the prior for a blend."""
+    page_out()
     log, network = dataset.log.select(learned), gru.model
-    item_ids = [item.item_id for item in dataset.items]
     holders = np.asarray(log.row_tokens.matrix.sum(0))
-    vectors = gru.item_vectors()
-    taste = _taste(dataset, log, mbccl)
-    hashes = np.array([item_hash(item_id) for item_id in item_ids], np.int64)
+    vectors, hashes = on_disk(gru.item_vectors()), dataset.items.hashes
+    audience = np.bincount(log.row[log.is_first()], minlength=log.row_count).astype(np.float32)
+    taste = all_on_disk(_taste(dataset, learned, audience, mbccl))
+    codes = all_on_disk(Codes.of(vectors, taste.items))
+    page_out()
     items = Items(
         row_of=dataset.row_of_item,
         hashes=hashes,
         by_hash=hashes.argsort(),
         heat=np.zeros((0, COLUMNS)),
         vectors=vectors,
-        audience=np.bincount(log.row[log.is_first()], minlength=log.row_count).astype(np.float32),
+        audience=audience,
         token_vectors=_array(network.item_attributes.table),
         token_weights=np.log((log.row_count + 1) / holders).astype(np.float32),
         conversions=count_conversions(log),
     )
     arrays = Arrays(
-        ItemIds.of(item_ids),
+        ItemIds.of(dataset.items.ids.tolist()),
         items,
-        Codes.of(vectors, taste.items),
+        codes,
         _gru(gru),
         taste,
         find_neighbours(log, neighbours),
@@ -59,17 +63,26 @@ def assemble(
     )
     tokenizers = dataset.item_tokenizer, dataset.user_tokenizer
     model = Model(arrays, list(log.behaviors), *tokenizers, clock=0.0, content=dataset.reader)
-    model.last_event = int(log.arrival.max())
-    catalog = Catalog(model).arrays
-    trends = Trends(catalog, items.heat, 0.0)
-    whole = dataset.log
-    for part in whole.by_visitors(learned):  # the trends keep a table of each part's people
-        is_target = whole.behavior[part] == 0
-        trends.add(catalog, dataset.item[part], whole.visitor[part], is_target, whole.time[part])
+    del log
+    page_out()
+    return with_trends(model, dataset, learned)
+
+
+def with_trends(model: Model, dataset: Dataset, events: np.ndarray) -> Model:
+    """The model once its trends have also counted the events marked in `events`."""
+    log, items, catalog = dataset.log, model.arrays.items, Catalog(model).arrays
+    trends = Trends(catalog, items.heat, model.clock)
+    for part in log.by_visitors(events):  # the trends keep a table of each part's people
+        is_target = log.behavior[part] == 0
+        trends.add(catalog, dataset.item[part], log.visitor[part], is_target, log.time[part])
         trends.people.forget_pairs()
-    model.clock = float(trends.clock)
-    model.arrays = arrays._replace(items=items._replace(heat=catalog.heat[: len(item_ids)]))
-    return model
+    items = items._replace(heat=catalog.heat[: model.item_ids.size])
+    return dataclasses.replace(
+        model,
+        arrays=all_on_disk(model.arrays._replace(items=items)),
+        clock=float(trends.clock),
+        last_event=int(log.arrival.max(where=events, initial=model.last_event)),
+    )
 
 
 def _array(weights: torch.Tensor) -> np.ndarray:
@@ -97,22 +110,25 @@ def _gru(trainer: GruTrainer) -> Gru:
 
 
 def visitor_keys(
-    dataset: Dataset, log: Log, among: np.ndarray | None = None
+    dataset: Dataset, learned: np.ndarray, among: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The visitors, of all or `among` some, who have events in `log` and their keys, by key."""
+    """The visitors, of all or `among` some, who have `learned` events, and their keys, by key."""
+    log = dataset.log
     active = np.flatnonzero(np.diff(log.starts))
-    chosen = slice(None) if among is None else np.isin(active, among)
-    last_events = np.maximum.reduceat(log.arrival, log.starts[active])[chosen].tolist()
-    active = active[chosen]
-    keys = np.array(list(map(taste_key, dataset.visitor_ids[active], last_events)), np.int64)
+    last = np.maximum.reduceat(np.where(learned, log.arrival, -1), log.starts[active])
+    chosen = (last >= 0) & (among is None or np.isin(active, among))
+    active, last_events = active[chosen], last[chosen].tolist()
+    keys = np.array(
+        list(map(taste_key, dataset.visitor_ids[active].tolist(), last_events)), np.int64
+    )
     order = keys.argsort()
     return active[order], keys[order]
 
 
-def _taste(dataset: Dataset, log: Log, mbccl: Embeddings) -> Taste:
-    visitors, keys = visitor_keys(dataset, log, mbccl.visitors)
+def _taste(dataset: Dataset, learned: np.ndarray, audience: np.ndarray, mbccl: Embeddings) -> Taste:
+    visitors, keys = visitor_keys(dataset, learned, mbccl.visitors)
     weights = mbccl.behavior_weights.astype(np.float32)
     # A row with no events is to the blend what an item posted later will be.
-    items = mbccl.items * (np.bincount(log.row, minlength=log.row_count) > 0)[:, None]
+    items = mbccl.items * (audience > 0)[:, None]
     users = mbccl.users[np.searchsorted(mbccl.visitors, visitors)]
     return Taste(items, users, keys, weights / weights.max())

@@ -12,7 +12,7 @@ from nextpick.ranking.model import Model
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.content.rows import read_catalogue
 from nextpick_trainer.data.dataset import Dataset
-from nextpick_trainer.data.disk import all_on_disk
+from nextpick_trainer.data.disk import all_on_disk, page_out
 from nextpick_trainer.data.log import Log
 from nextpick_trainer.data.people import counted_events, start_of_newest, within_limit
 from nextpick_trainer.data.replay import Replay
@@ -21,10 +21,11 @@ from nextpick_trainer.models.blend.examples import Examples, collect_examples
 from nextpick_trainer.models.blend.fitting import fit_blend
 from nextpick_trainer.models.mbccl.trainer import Embeddings
 from nextpick_trainer.models.weights import Weights
-from nextpick_trainer.pipeline.assembly import assemble
+from nextpick_trainer.pipeline.assembly import assemble, with_trends
 from nextpick_trainer.pipeline.indexing import add_untuned_indexes
 from nextpick_trainer.pipeline.networks import (
     STAGES,
+    STAGES_WITHOUT_REFIT,
     WARM_STAGES,
     Budget,
     Networks,
@@ -36,6 +37,11 @@ from nextpick_trainer.pipeline.new_items import choose_new_rows, replay_with_new
 FEWEST_EVENTS = 20
 HELD_OUT_TARGETS = 40_000
 HELD_OUT_SHARE = 0.02, 0.2
+# A log this long costs more to count than its new events do to learn, so a warm start counts it
+# once. It holds out only this share, and leaves that to the next training instead of a refit.
+LONG_LOG, LONG_LOG_HELD_OUT = 2_000_000, 0.002
+# Of a time limit its networks then get the new events' share of the log, but at least this.
+LEAST_TIME_SHARE = 0.02
 # Of the visitors with held-out events, so many are kept from the blend, for the release gate.
 CHECK_SHARE, CHECK_VISITORS = 0.12, 1_000
 
@@ -63,6 +69,7 @@ class Fitted:
     weights: tuple[Weights, Weights]  # the GRU's and MBCCL's
     graph_visitors: np.ndarray  # those whose ids are among MBCCL's weights
     content: list[str]  # lines that say which texts and vectors were used
+    is_refitted: bool  # or else the model differs from the checkpoint only in its trends
 
 
 def hold_out(log: Log, seen: np.ndarray | None = None) -> np.ndarray:
@@ -76,6 +83,8 @@ def hold_out(log: Log, seen: np.ndarray | None = None) -> np.ndarray:
     if seen is not None:
         counted = within_limit(log, ~seen)
         count = min(count, np.count_nonzero(counted) // 2)
+        if len(log) > LONG_LOG:
+            count = min(count, round(LONG_LOG_HELD_OUT * len(log)))
     held_out = np.zeros(len(log), bool)
     held_out[log.by_time[start_of_newest(log, counted, count) :]] = True
     return held_out if seen is None else held_out & _after(log, seen)
@@ -118,10 +127,17 @@ def fit_model(
         log = dataset.log
     else:
         held_out = hold_out(log, earlier.seen if earlier else None)
-    budget = Budget(deadline, WARM_STAGES if start else STAGES)
+    refits = start is None or len(log) <= LONG_LOG
     counted = counted_events(log)
     earlier = earlier and earlier._replace(seen=earlier.seen[counted])
-    networks = Networks.start(log.select(counted), held_out[counted], earlier, config, seed, device)
+    networks = Networks.start(
+        log.select(counted), held_out[counted], earlier, refits, config, seed, device
+    )
+    if earlier and not refits:
+        now, share = time.monotonic(), max(1 - earlier.seen.mean(), LEAST_TIME_SHARE)
+        budget = Budget(now + share * (deadline - now), STAGES_WITHOUT_REFIT)
+    else:
+        budget = Budget(deadline, WARM_STAGES if start else STAGES)
 
     def assembled(events: np.ndarray, embeddings: Embeddings) -> Model:
         return assemble(dataset, events, networks.gru, embeddings, config.neighbours)
@@ -133,6 +149,7 @@ def fit_model(
     checkpoint = assembled(~held_out, embeddings)
     del embeddings
     checkpoint.check()
+    page_out()
     budget.set_aside(time.monotonic() - began)  # for the final model
     tested = len(np.unique(log.visitor[held_out & (log.behavior == 0)]))
     share = min(1 if start else CHECK_SHARE, CHECK_VISITORS / max(tested, 1))
@@ -153,18 +170,20 @@ def fit_model(
         blends, examples = _fit_blends(replay, log, held_out, checks, config, seed, budget)
         del replay
         examples = all_on_disk(examples)
-    checkpoint.arrays = all_on_disk(checkpoint.arrays)  # only the gate reads it again
-    logger.info("fitting the GRU and MBCCL to the newest events")
-    embeddings = networks.refit(budget)
-    logger.info("counting neighbours and trends again")
-    model = assembled(np.ones(len(log), bool), embeddings)
+    if refits:
+        logger.info("fitting the GRU and MBCCL to the newest events")
+        embeddings = networks.refit(budget)
+        logger.info("counting neighbours and trends again")
+        model = assembled(np.ones(len(log), bool), embeddings)
+    else:
+        model = with_trends(checkpoint, dataset, held_out)  # they share their indexes too
     for each in checkpoint, model:
         each.arrays, each.knows_new_items = each.arrays._replace(**blends), knows_new_items
     model.check()
-    model.arrays = all_on_disk(model.arrays)
+    page_out()
     weights, visitors = networks.weights(), networks.graph_visitors
     return Fitted(
-        dataset, model, checkpoint, held_out, checks, examples, weights, visitors, content
+        dataset, model, checkpoint, held_out, checks, examples, weights, visitors, content, refits
     )
 
 

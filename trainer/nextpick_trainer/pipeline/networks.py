@@ -13,6 +13,7 @@ import torch
 from nextpick.device import choose_device
 from nextpick_trainer import distributed
 from nextpick_trainer.config import TrainingConfig
+from nextpick_trainer.data.disk import on_disk
 from nextpick_trainer.data.log import Log
 from nextpick_trainer.models.gru.trainer import GruTrainer
 from nextpick_trainer.models.mbccl.trainer import Embeddings, MbcclTrainer
@@ -21,7 +22,8 @@ from nextpick_trainer.models.weights import Weights, weights_of
 
 # Each stage's part of a time limit. What one leaves unused goes to those after it.
 STAGES = {"gru": 24, "mbccl": 8, "lists": 26, "blend": 22, "again": 2, "regru": 14, "rembccl": 4}
-WARM_STAGES = {"gru": 2, "regru": 3, "rembccl": 2}
+WARM_STAGES = {"gru": 2, "mbccl": 1, "regru": 3, "rembccl": 1}
+STAGES_WITHOUT_REFIT = {"gru": 3, "mbccl": 2}
 # In a short time the blend gains most. It needs no more in a long one, so then its part shrinks.
 ENOUGH_SECONDS = {"lists": 45, "blend": 25, "again": 3}
 
@@ -58,6 +60,7 @@ class Share(NamedTuple):
     held_out: np.ndarray  # [events]
     previous: PreviousWeights | None  # with MBCCL's ids for `graph_visitors` and the rows
     graph_visitors: np.ndarray  # of all processes
+    refits: bool
     config: TrainingConfig
     seed: int
 
@@ -86,6 +89,7 @@ class Networks:
         log: Log,
         held_out: np.ndarray,
         previous: PreviousWeights | None,
+        refits: bool,
         config: TrainingConfig,
         seed: int,
         device: str,
@@ -95,7 +99,7 @@ class Networks:
         if previous:
             nodes = np.concatenate([visitors, log.visitor_count + np.arange(log.row_count)])
             previous = previous._replace(
-                mbccl=previous.mbccl | {"ids": previous.mbccl["ids"][nodes]}
+                mbccl=previous.mbccl | {"ids": on_disk(previous.mbccl["ids"][nodes])}
             )
         # Dealt out by length, visitors give each process about as many events.
         owner = lengths.argsort(kind="stable").argsort() % distributed.size()
@@ -103,7 +107,7 @@ class Networks:
         def share_of(rank: int) -> Share:
             own = (owner == rank).repeat(lengths)
             weights = previous and previous._replace(seen=previous.seen[own])
-            return Share(log.select(own), held_out[own], weights, visitors, config, seed)
+            return Share(log.select(own), held_out[own], weights, visitors, refits, config, seed)
 
         return cls(distributed.scatter(share_of), device)
 
@@ -120,19 +124,20 @@ class Networks:
         if previous is None:
             self.mbccl.fit(past, log.select(held_out[kept]), budget.until("mbccl"))
         else:
-            self.mbccl.resume(past, previous.mbccl)  # its graph already holds the new events
+            deadline = budget.until("mbccl")
+            self.mbccl.resume(past, previous.mbccl)
+            self.mbccl.catch_up(~previous.seen[kept & ~held_out], deadline)
         return self._export()
 
     def refit(self, budget: Budget) -> Embeddings:
         """Learns the held-out events too."""
         held_out, previous = self._share.held_out, self._share.previous
-        new = held_out if previous is None else ~previous.seen
         if previous is None:
             self.gru.refit(budget.until("regru"))
         else:
-            self.gru.catch_up(np.ones(len(new), bool), new, budget.until("regru"))
+            self.gru.catch_up(np.ones(len(held_out), bool), ~previous.seen, budget.until("regru"))
         log, kept = log_of(self._share.log, self.graph_visitors)
-        self.mbccl.refit(log, budget.until("rembccl"), new[kept])
+        self.mbccl.refit(log, budget.until("rembccl"), held_out[kept])
         return self._export()
 
     def weights(self) -> tuple[Weights, Weights]:
@@ -148,6 +153,8 @@ class Networks:
 @flushing_denormals()
 def assist(device: str) -> None:
     """All that a process other than the leader does. The leader keeps the time."""
-    networks, budget = Networks(distributed.receive(), device), Budget(math.inf)
+    share, budget = distributed.receive(), Budget(math.inf)
+    networks = Networks(share, device)
     networks.fit(budget)
-    networks.refit(budget)
+    if share.refits:
+        networks.refit(budget)

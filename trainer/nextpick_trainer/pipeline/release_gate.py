@@ -3,7 +3,10 @@
 Holding a version back keeps the live one, so a version is held only if the live one is better.
 """
 
+import dataclasses
 import functools
+import math
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,14 +17,16 @@ from nextpick.errors import UserError
 from nextpick.ranking.model import Model
 from nextpick.ranking.query import Query
 from nextpick_trainer.data.dataset import Dataset
+from nextpick_trainer.data.disk import page_out
 from nextpick_trainer.data.people import is_ordinary
 from nextpick_trainer.data.replay import Replay
 from nextpick_trainer.data.requests import Requests
 from nextpick_trainer.evaluation import protocols
 from nextpick_trainer.evaluation.baselines import BASELINES, Baselines
 from nextpick_trainer.evaluation.metrics import accuracy, estimate, lead
-from nextpick_trainer.evaluation.questions import Lists, Question, Questions
+from nextpick_trainer.evaluation.questions import Answers, Lists, Question, Questions, Ranker
 from nextpick_trainer.pipeline.fitting import Fitted, hold_out
+from nextpick_trainer.pipeline.warm_start import load_model
 
 COUNT = 10
 LISTS = 2_000
@@ -116,7 +121,7 @@ class ReleaseGate:
         """Judges on one set of lists. `deadline` is a `time.monotonic()` value."""
         try:
             version = artifacts.live()
-            live = Model.load(artifacts.fetch(version)) if version else None
+            live = load_model(artifacts.fetch(version)) if version else None
         except StoreUnavailable:
             raise
         except UserError as damage:
@@ -203,31 +208,47 @@ class ReleaseGate:
         deadline: float,
     ) -> Comparison:
         """Each rival comes with the events that it learned."""
-        dataset, log, fitted = self._dataset, self._dataset.log, self._fitted
+        log, fitted = self._dataset.log, self._fitted
         most = min(LISTS, max(SEARCHED_PRODUCTS // log.row_count, FEWEST_LISTS))
         requests = protocols.sample_visitors(log, requests, most, LISTS_A_VISITOR, self._rng)
-        models = {
-            "model": (fitted.checkpoint, ~fitted.held_out),
-            "refit": (fitted.model, np.ones(len(log), bool)),
-        }
-        replays = {
-            name: Replay(dataset, model, learned, self._device)
-            for name, (model, learned) in (models | rivals).items()
-        }
-        rankers = [functools.partial(_served, *each) for each in replays.items()]
-        questions = Questions(log, requests, wanted, dataset.rules.repeats)
-        baselines = Baselines(replays["model"])
-        answers = questions.ask([*rankers, baselines], deadline, self._rng, FEWEST_LISTS)
+        questions = Questions(log, requests, wanted, self._dataset.rules.repeats)
+        others = (
+            {"refit": (self._refit(), ~fitted.held_out)} if fitted.is_refitted else {}
+        ) | rivals
+        # One model at a time is in memory. The first finds how many lists there is time for.
+        until = (now := time.monotonic()) + (deadline - now) / (1 + len(others))
+        answers = self._ask("model", fitted.checkpoint, ~fitted.held_out, questions, until)
+        questions, found = dataclasses.replace(questions, requests=answers.requests), answers.lists
+        for name, (model, learned) in others.items():
+            found |= self._ask(name, model, learned, questions, math.inf).lists
         _, owner, counts = np.unique(answers.visitor, return_inverse=True, return_counts=True)
         figures = {
             name: {
                 figure: np.bincount(owner, values) / counts
                 for figure, values in accuracy(lists, answers.wanted).items()
             }
-            for (name, count), lists in answers.lists.items()
+            for (name, count), lists in found.items()
             if count == COUNT
         }
+        if figures:
+            figures.setdefault("refit", figures["model"])
         return Comparison(len(owner), len(counts), figures, fitted.held_out[requests.start].all())
+
+    def _refit(self) -> Model:
+        """The final model with the checkpoint's trends, so that no replay counts them again."""
+        model, checkpoint = self._fitted.model, self._fitted.checkpoint
+        items = model.arrays.items._replace(heat=checkpoint.arrays.items.heat)
+        arrays = model.arrays._replace(items=items)
+        return dataclasses.replace(model, arrays=arrays, clock=checkpoint.clock)
+
+    def _ask(
+        self, name: str, model: Model, learned: np.ndarray, questions: Questions, deadline: float
+    ) -> Answers:
+        page_out()
+        replay = Replay(self._dataset, model, learned, self._device)
+        baselines = [Baselines(replay)] if name == "model" else []
+        rankers: list[Ranker] = [functools.partial(_served, name, replay), *baselines]
+        return questions.ask(rankers, deadline, self._rng, FEWEST_LISTS)
 
 
 def _served(name: str, replay: Replay, question: Question) -> Lists:

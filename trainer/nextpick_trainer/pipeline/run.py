@@ -21,6 +21,7 @@ from nextpick.errors import UserError
 from nextpick.settings import Settings
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.data.dataset import Dataset
+from nextpick_trainer.data.disk import page_out
 from nextpick_trainer.data.snapshot import read_snapshot
 from nextpick_trainer.evaluation.summary import attributes_used
 from nextpick_trainer.pipeline import warm_start
@@ -92,6 +93,7 @@ def _publish(
     snapshot, left_out = fit_in_memory(snapshot, config)
     dataset = snapshot.dataset(target, live_target(artifacts))
     del snapshot
+    page_out()
     reserve = EXPORT_SECONDS + EXPORT_PER_READING * (time.monotonic() - began)
     reserve += gate_seconds(dataset, deadline - began)
     start, lineage = None, warm_start.Lineage.new(dataset, head, config, seed, deadline - began)
@@ -117,6 +119,7 @@ def _publish(
     logger.info("indexing")
     index = refill_indexes(model, start.model) if start else None
     index = index or add_indexes(model, dataset, seed)
+    page_out()
     logger.info("judging the version")
     gate = ReleaseGate(dataset, fitted, settings.device, seed)
     verdict = gate.decide(artifacts, deadline - EXPORT_SECONDS)
@@ -142,8 +145,10 @@ def _publish(
         # It inherits what was learned from them, so it is pruned and retrained as its parent is.
         about |= {"revision": start.before_erasure, "stored_events": None}
     logger.info("publishing")
+    page_out()
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder))
+        page_out()
         warm_start.save_weights(Path(folder), dataset, fitted)
         version = artifacts.publish(Path(folder), about)
     return Outcome(version, verdict.passed, about)

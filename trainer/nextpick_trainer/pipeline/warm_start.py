@@ -21,6 +21,7 @@ from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.content.config import TextConfig
 from nextpick_trainer.content.rows import is_outdated
 from nextpick_trainer.data.dataset import Dataset
+from nextpick_trainer.data.disk import adopt, page_out
 from nextpick_trainer.data.log import Tokens
 from nextpick_trainer.models.weights import renumbered
 from nextpick_trainer.pipeline.assembly import visitor_keys
@@ -29,6 +30,7 @@ from nextpick_trainer.pipeline.fitting import Fitted, WarmStart
 from nextpick_trainer.pipeline.networks import PreviousWeights
 
 FILE = "learners.safetensors"
+UNLEARNED = "unlearned_events"  # their ids, in that file; a version that lacks it has none
 # The blend is fitted only afresh, and only that forgets the events that have expired.
 MOST_GROWTH = 0.25
 MOST_DAYS = 7
@@ -65,13 +67,23 @@ class Lineage(NamedTuple):
         )
 
 
+def load_model(folder: Path) -> Model:
+    """Loading reads all of it, and a training needs little of that."""
+    model = Model.load(folder)
+    adopt(model.arrays.items.vectors)
+    page_out()
+    return model
+
+
 def save_weights(folder: Path, dataset: Dataset, fitted: Fitted) -> None:
     """Visitors go in the order of the model's own, so that no id has to be kept."""
     gru, mbccl = fitted.weights
-    visitors = fitted.graph_visitors
-    by_key = np.searchsorted(visitors, visitor_keys(dataset, dataset.log, visitors)[0])
-    kept = np.concatenate([by_key, len(visitors) + np.arange(dataset.log.row_count)])
-    arrays = {f"gru.{name}": array for name, array in gru.items()}
+    log, visitors = dataset.log, fitted.graph_visitors
+    unlearned = fitted.held_out & (not fitted.is_refitted)
+    by_key = np.searchsorted(visitors, visitor_keys(dataset, ~unlearned, visitors)[0])
+    kept = np.concatenate([by_key, len(visitors) + np.arange(log.row_count)])
+    arrays = {UNLEARNED: log.arrival[unlearned]}
+    arrays |= {f"gru.{name}": array for name, array in gru.items()}
     arrays |= {f"mbccl.{name}": array for name, array in mbccl.items()}
     halved = {"gru.ids": gru["ids"], "mbccl.ids": mbccl["ids"][kept]}
     save_file(
@@ -100,7 +112,7 @@ def find_start(
     if (artifacts.last_training() or {}).get("result") == "held":
         raise MustStartAfresh("the release gate held the last version back")
     folder = artifacts.fetch(version)
-    model = Model.load(folder)
+    model = load_model(folder)
     if is_outdated(model.content, dataset, text):
         raise MustStartAfresh("many of the items' texts or vectors are new")
     earlier = _renumber(load_file(folder / FILE), model, dataset)
@@ -133,15 +145,15 @@ def _lineage(about: dict[str, Any], dataset: Dataset, head: Head, fresh: Lineage
 
 def _renumber(saved: dict[str, np.ndarray], model: Model, dataset: Dataset) -> PreviousWeights:
     log, taste = dataset.log, model.arrays.taste
-    seen = log.arrival <= model.last_event
+    seen = (log.arrival <= model.last_event) & ~np.isin(log.arrival, saved.get(UNLEARNED, ()))
     gru, mbccl = (
         {name.removeprefix(part): array for name, array in saved.items() if name.startswith(part)}
         for part in ("gru.", "mbccl.")
     )
-    items = model.item_ids.find([item.item_id for item in dataset.items[: log.row_count]])
+    items = model.item_ids.find(dataset.items.ids[: log.row_count].tolist())
     rows = np.where(items < 0, -1, model.arrays.items.row_of[items])
     visitors = np.full(log.visitor_count, -1)
-    numbers, keys = visitor_keys(dataset, log.select(seen))
+    numbers, keys = visitor_keys(dataset, seen)
     _, ours, theirs = np.intersect1d(keys, taste.user_keys, return_indices=True)
     visitors[numbers[ours]] = theirs
     of_items = _token_places(model.item_tokenizer, dataset.item_tokenizer, log.row_tokens)

@@ -9,6 +9,7 @@ import torch
 
 from nextpick.errors import UserError
 from nextpick_trainer import distributed
+from nextpick_trainer.data.disk import on_disk
 from nextpick_trainer.models.mbccl.graph import Graph
 from nextpick_trainer.models.mbccl.model import Mbccl
 from nextpick_trainer.models.mbccl.propagation import Propagation
@@ -37,7 +38,7 @@ class Exporter:
         weights = (importance - importance.max()).exp().numpy()
         users, items = self.vectors(self._visitors)
         # Under torchrun, a visitor's vector is zero in all processes but their own.
-        return Embeddings(self._visitors, distributed.total(users), items, weights)
+        return Embeddings(self._visitors, distributed.total(users), on_disk(items), weights)
 
     def vectors(self, visitors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of `visitors`, and of all rows."""

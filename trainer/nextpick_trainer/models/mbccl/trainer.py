@@ -1,6 +1,5 @@
 """Training MBCCL against a deadline."""
 
-import copy
 import logging
 import math
 import time
@@ -11,8 +10,8 @@ import torch
 
 from nextpick.device import training_precision
 from nextpick.errors import UserError
-from nextpick.memory import return_freed_memory
 from nextpick_trainer import distributed
+from nextpick_trainer.data.disk import on_disk, page_out
 from nextpick_trainer.data.log import Log
 from nextpick_trainer.models.mbccl.config import MbcclConfig
 from nextpick_trainer.models.mbccl.export import Embeddings, Exporter
@@ -22,7 +21,7 @@ from nextpick_trainer.models.mbccl.objective import Objective
 from nextpick_trainer.models.mbccl.propagation import Propagation
 from nextpick_trainer.models.mbccl.validation import Validation
 from nextpick_trainer.models.optimizer import Optimizer
-from nextpick_trainer.models.weights import Weights, carry_into
+from nextpick_trainer.models.weights import Weights, carry_into, weights_of
 
 __all__ = ["Embeddings", "MbcclTrainer"]
 
@@ -64,8 +63,8 @@ class MbcclTrainer:
                     validation_seconds = time.monotonic() - started
                     logger.info("MBCCL epoch %d: validation NDCG %.4f", epoch, gain)
                     if gain > max(self.gains, default=-1):
-                        best = None  # so that two copies are never held
-                        best, stale = copy.deepcopy(self.model.state_dict()), 0
+                        weights = weights_of(self.model).items()
+                        best, stale = {name: on_disk(each.copy()) for name, each in weights}, 0
                     else:
                         stale += 1
                         self._set_rate(self._rate / 2)
@@ -73,7 +72,7 @@ class MbcclTrainer:
                 if not finished or stale == self.config.patience:
                     break
         if best is not None:
-            self.model.load_state_dict(best)
+            carry_into(self.model, best)
 
     def resume(self, log: Log, weights: Weights) -> None:
         self._initialise(log)
@@ -81,14 +80,18 @@ class MbcclTrainer:
         self._set_rate(RESUMED_RATE)
 
     def refit(self, log: Log, deadline: float, new: np.ndarray | None = None) -> None:
-        """One gentler epoch on `log`: the events that are new, and as many of the others."""
+        """Catches up on another log. By default its `new` events are those that the last lacked."""
         if new is None:
             new = ~np.isin(log.arrival, self.objective.log.arrival)
         self.drop_graph()  # so that two are never held at once
         self._load(log)
+        self.catch_up(new, deadline)
+
+    def catch_up(self, new: np.ndarray, deadline: float) -> None:
+        """One gentler epoch: the events that are `new`, and as many of the others."""
         self._steps = 0
         self._set_rate(min(self._rate, REFIT_RATE))
-        replayed = self.random.random(len(log)) < new.sum() / max(len(log) - new.sum(), 1)
+        replayed = self.random.random(len(new)) < new.sum() / max(len(new) - new.sum(), 1)
         with self.optimizer.learning():
             self._train(self.objective.batches(new | replayed), deadline)
 
@@ -100,7 +103,7 @@ class MbcclTrainer:
         """Frees all but the weights, until the next `refit`."""
         for name in "graph", "objective", "propagation", "exporter":
             vars(self).pop(name, None)
-        return_freed_memory()
+        page_out()
 
     def _summed_gain(self, validation: Validation) -> float:
         vectors, events = self.exporter.vectors(validation.visitors), len(validation.rows)
