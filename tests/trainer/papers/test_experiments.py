@@ -2,11 +2,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
 
 from nextpick.errors import UserError
+from nextpick_trainer.data.dataset import build_dataset
 from nextpick_trainer.evaluation.tables import Table
 from nextpick_trainer.models.gru.config import GruConfig
 from nextpick_trainer.models.gru.trainer import GruTrainer
@@ -15,6 +17,7 @@ from nextpick_trainer.models.neighbours import NeighboursConfig, find_neighbours
 from nextpick_trainer.papers import candidates, merging, variants
 from nextpick_trainer.papers.holdout import Holdout
 from nextpick_trainer.papers.markdown import as_markdown
+from nextpick_trainer.papers.mbccl import validation_split
 from tests.trainer.models.mbccl.logs import make_log, random_log
 
 
@@ -86,3 +89,24 @@ def test_an_ablation_removes_only_what_it_names():
 def test_a_shops_names_stay_text_in_the_tables():
     text = as_markdown(Table("Title", ["", "HR"], [["<b>a|b\n\x1b[2J", "1"]]))
     assert text.splitlines()[-1] == r"| \<b\>a\|b  \[2J | 1   |"
+
+
+def test_visited_first_keeps_the_models_order_within_the_visited_and_the_rest():
+    holdout = Holdout(histories([1, 3, 5], [0, 5]), "last")
+    lifted = holdout.visited_first(0, np.array([9, -7, 8, -2, 50, 0]))
+    assert np.argsort(-lifted).tolist() == [3, 1, 4, 0, 2, 5]
+
+
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_validation_drops_later_events_only_where_times_tell_an_order(is_ordered):
+    random, users, views = np.random.default_rng(0), 500, 20
+    walks = (random.integers(40, size=(users, 1)) + np.arange(views)) % 40
+    events = pd.DataFrame({"user_id": np.arange(users).repeat(views), "item_id": walks.ravel()})
+    events["behavior"] = np.where(events.index % 5 == 1, "purchase", "view")
+    events["timestamp"] = events.index if is_ordered else random.permutation(len(events))
+    dataset = build_dataset(events)
+    holdout = Holdout(dataset.log, "last")
+    past, future = validation_split(dataset, holdout)
+    assert sorted([*past.arrival, *future.arrival]) == sorted(holdout.learned.arrival)
+    assert np.bincount(future.visitor[future.behavior == 0]).max() == 1
+    assert future.behavior.any() == is_ordered

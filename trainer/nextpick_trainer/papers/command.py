@@ -88,7 +88,7 @@ def reproduce(
                 test.describe(), hybrid.tables(dataset, config, test, runs), folder / "hybrid.md"
             )
         else:
-            study = mbccl.MbcclStudy(dataset.log, config.mbccl, runs)
+            study = mbccl.MbcclStudy(dataset, config.mbccl, runs)
             tables = study.tables(only or STUDIES, seeds or mbccl.SEEDS)
             _report(study.holdout.describe(), tables, folder / "mbccl.md")
             weights.plot_weights(study.result(study.full).weights, folder / "mbccl-weights.png")

@@ -11,7 +11,7 @@ from nextpick_trainer.data.log import Log
 from nextpick_trainer.evaluation import metrics, protocols
 from nextpick_trainer.models.mbccl.validation import RETURNS_MATTER
 
-MOST_VISITORS = 5_000
+MOST_VISITORS = 20_000
 SPLIT_SEED = 0  # every seed and every model is tested on the same events
 
 
@@ -76,9 +76,18 @@ class Holdout:
         count = max(metrics.CUT_OFFS)
         return np.stack([self.best(at, score(at), count) for at in range(len(self.visitors))])
 
-    def popular(self) -> np.ndarray:
+    def visited_first(self, at: int, scores: np.ndarray) -> np.ndarray:
+        """The scores, with the visitor's own rows lifted above all others."""
+        lifted = scores.astype(np.float64)
+        lifted[self.learned.row[self.history(at)]] += np.ptp(lifted) + 1
+        return lifted
+
+    def sales(self) -> np.ndarray:
         log = self.learned
-        sales = np.bincount(log.row[log.behavior == 0], minlength=log.row_count)
+        return np.bincount(log.row[log.behavior == 0], minlength=log.row_count)
+
+    def popular(self) -> np.ndarray:
+        sales = self.sales()
         return self.lists(lambda _: sales)
 
 
