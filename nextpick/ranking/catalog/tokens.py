@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nextpick.records import Attributes, Value
 
 BINS = 12
+BIN_NAMES = [f"bin {number}" for number in range(BINS)]
 MOST_TOKENS = 50_000
 MOST_TOKENS_EACH = 32
 
@@ -36,21 +37,26 @@ class Tokenizer:
         return cls(shared, edges)
 
     def encode(self, attributes: Attributes) -> list[int]:
-        known = {self.numbers.get(token, -1) for token in self._split(attributes)} - {-1}
+        known: set[Any] = set(map(self.numbers.get, self._split(attributes)))
+        known.discard(None)
         return sorted(known)[:MOST_TOKENS_EACH]
 
     def to_json(self) -> dict[str, Any]:
         return {"tokens": self.tokens, "edges": self.edges}
 
-    def _split(self, attributes: Attributes) -> Iterator[tuple[str, str]]:
+    def _split(self, attributes: Attributes) -> list[tuple[str, str]]:
+        tokens = []
         for name, value in attributes.items():
-            if isinstance(value, list):
-                yield from ((name, text) for text in dict.fromkeys(value))
+            if isinstance(value, str):
+                tokens.append((name, value))
+            elif isinstance(value, list):
+                tokens += ((name, text) for text in dict.fromkeys(value))
             elif not is_number(value):
-                yield name, str(value)
+                tokens.append((name, str(value)))
             elif name in self.edges:
-                yield name, f"bin {bisect.bisect_left(self.edges[name], float(value))}"
+                tokens.append((name, BIN_NAMES[bisect.bisect_left(self.edges[name], value)]))
+        return tokens
 
 
 def is_number(value: Value) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return isinstance(value, (int, float)) and not isinstance(value, bool)

@@ -15,7 +15,7 @@ from nextpick.errors import UserError
 from nextpick.ranking.catalog.tokens import Tokenizer
 from nextpick.ranking.content.reader import ContentReader
 from nextpick.records import CLOCK_TOLERANCE, EMPTY_MARKS, Attributes, Item, Rules
-from nextpick_trainer.data.disk import on_disk
+from nextpick_trainer.data.disk import on_disk, page_out
 from nextpick_trainer.data.items import TEXT, ItemTable, places_of
 from nextpick_trainer.data.log import Log, Tokens, grouped
 from nextpick_trainer.data.products import find_junk, number_products
@@ -93,6 +93,7 @@ def build_dataset(
     owner, owner_ids, user_count = find_owners(events)
     item, item_ids = id_codes(events, "item_id")
     behavior, names = id_codes(events, "behavior")
+    page_out()
     is_real = (owner >= 0) & (item >= 0) & (behavior >= 0)
     kept = is_real & (places_of(names, [*rules.negative, *rules.ignored]) < 0)[behavior]
     known_ids = [ids.filter(stored.listed) for ids in (stored.ids, stored.group_ids)]
@@ -118,6 +119,7 @@ def build_dataset(
     item_tokenizer = Tokenizer.fit(products.attributes)
     user_tokenizer = Tokenizer.fit(list(filter(None, attributes)))
 
+    page_out()
     times = _credible(events["timestamp"].to_numpy().astype(np.float64, copy=False))
     has_ids = "id" in events.column_names
     arrival = events["id"].to_numpy() if has_ids else np.arange(len(events)) + 1

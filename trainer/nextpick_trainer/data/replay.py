@@ -1,5 +1,6 @@
 """Playing a log to the ranking pipeline as live traffic, to ask for lists as of its past."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ class Replay:
         self._known = 0
         self._visitors: dict[int, Progress] = {}
         # Any other item is unknown until its first event.
-        self._offer(np.flatnonzero([item.listed for item in dataset.items]))
+        self._offer(np.flatnonzero(dataset.items.listed))
 
     def advance(self, known: int) -> None:
         """Lets the trends and the clock know the first `known` events. They cannot go back."""
@@ -123,10 +124,9 @@ class Replay:
     def _offer(self, items: np.ndarray) -> None:
         """What is sold out or dropped today was on offer then."""
         if len(unmet := items[self._numbers[items] == UNMET]):
-            unmet = np.unique(unmet)
-            entries = [self.dataset.items[item] for item in unmet.tolist()]
-            self.state.put_items(entry._replace(available=True) for entry in entries)
-            self._numbers[unmet] = self.state.catalog.known([entry.item_id for entry in entries])
+            entries = self.dataset.items[unmet := np.unique(unmet)]
+            self.state.put_items(dataclasses.replace(entries, available=np.ones(len(unmet), bool)))
+            self._numbers[unmet] = self.state.catalog.known(entries.ids.tolist())
             self.row_of[self._numbers[unmet]] = self.dataset.row_of_item[unmet]
 
     def _events(self, positions: np.ndarray) -> list[Event]:
@@ -134,11 +134,12 @@ class Replay:
             return []
         dataset, log = self.dataset, self.dataset.log
         self._offer(dataset.item[positions])
-        columns = log.arrival, dataset.item, log.behavior, log.time, log.rating, dataset.quantity
+        columns = log.arrival, log.behavior, log.time, log.rating, dataset.quantity
+        item_ids = dataset.items.ids.take(dataset.item[positions]).tolist()
         return [
-            Event(arrival, dataset.items[item].item_id, log.behaviors[behavior], *rest)
-            for arrival, item, behavior, *rest in zip(
-                *(column[positions].tolist() for column in columns), strict=True
+            Event(arrival, item_id, log.behaviors[behavior], *rest)
+            for item_id, arrival, behavior, *rest in zip(
+                item_ids, *(column[positions].tolist() for column in columns), strict=True
             )
         ]
 

@@ -14,7 +14,7 @@ from nextpick.db.database import Database, Head
 from nextpick.db.reader import Reader
 from nextpick.records import Attributes, Item
 from nextpick_trainer.data.dataset import Dataset, build_dataset
-from nextpick_trainer.data.disk import mapped, on_disk, scratch_file
+from nextpick_trainer.data.disk import mapped, on_disk, page_out, scratch_file
 from nextpick_trainer.data.items import ItemTable
 
 PAGE = 100_000
@@ -24,7 +24,9 @@ SCHEMA = pa.schema(NUMBERS | dict.fromkeys(IDS, pa.large_string()) | {"timestamp
 # SQLite prints 15 digits of a number, too few for a time, so that comes as two integers.
 TICKS = 2**32  # in a second
 SECONDS = "CAST(timestamp AS BIGINT)"
-SELECTED = *NUMBERS, *IDS, SECONDS, f"CAST((timestamp - {SECONDS}) * {TICKS} AS BIGINT)"
+FRACTION = f"CAST((timestamp - {SECONDS}) * {TICKS} AS BIGINT)"
+OPTIONAL = "rating", "quantity", "user_id", "session_id", "order_id"
+OF_PAGE = "FROM events WHERE id > ? AND id <= ?"
 # The database joins a page's values into one string, each followed by NUL, which no text holds.
 JOINED_IN_SQLITE = "CAST(group_concat(coalesce({}, '') || char(0), '') AS BLOB)"
 JOINED_IN_POSTGRESQL = (
@@ -49,7 +51,6 @@ class Snapshot:
 
 def read_snapshot(database: Database) -> Snapshot:
     joined = JOINED_IN_SQLITE if database.is_sqlite else JOINED_IN_POSTGRESQL
-    query = f"SELECT {', '.join(map(joined.format, SELECTED))} FROM events WHERE id > ? AND id <= ?"
     with contextlib.ExitStack() as held:
         files = [held.enter_context(scratch_file()) for _ in SCHEMA]
         with contextlib.closing(Reader(database)) as reader, reader.snapshot():
@@ -59,7 +60,7 @@ def read_snapshot(database: Database) -> Snapshot:
                 for file, field in zip(files, SCHEMA, strict=True)
             ]
             for start in range(0, head.last_event, PAGE):
-                page = _page(reader.rows(query, start, start + PAGE)[0])
+                page = _read_page(reader, joined, start, start + PAGE)
                 for at, writer in enumerate(writers):
                     writer.write_table(page.select([at]))
             for writer in writers:
@@ -70,10 +71,17 @@ def read_snapshot(database: Database) -> Snapshot:
     return Snapshot(head, events, items, {name: orjson.loads(text) for name, text in users})
 
 
-def _page(joined: tuple[bytes | None, ...]) -> pa.Table:
-    *texts, seconds, ticks = map(_split, joined)
+def _read_page(reader: Reader, joined: str, *bounds: int) -> pa.Table:
+    """Most logs leave several columns empty, and those are not asked for."""
+    counted = ", ".join(f"count({name})" for name in ("*", *OPTIONAL))
+    ((size, *counts),) = reader.rows(f"SELECT {counted} {OF_PAGE}", *bounds)
+    empty = [name for name, count in zip(OPTIONAL, counts, strict=True) if not count]
+    names = [name for name in (*NUMBERS, *IDS) if name not in empty]
+    selected = ", ".join(map(joined.format, [*names, SECONDS, FRACTION]))
+    *texts, seconds, ticks = map(_split, reader.rows(f"SELECT {selected} {OF_PAGE}", *bounds)[0])
     times = pc.add(seconds.cast(pa.float64()), pc.divide(ticks.cast(pa.float64()), TICKS))
-    return pa.table([*texts, times], SCHEMA.names).cast(SCHEMA).sort_by("id")
+    page = pa.table([*texts, times, *[pa.nulls(size)] * len(empty)], [*names, "timestamp", *empty])
+    return page.select(SCHEMA.names).cast(SCHEMA).sort_by("id")
 
 
 def _split(joined: bytes | None) -> pa.Array:
@@ -85,6 +93,7 @@ def _split(joined: bytes | None) -> pa.Array:
 
 def _column(file: IO[bytes]) -> pa.Array | pa.ChunkedArray:
     """Ids are coded one column at a time, so that only one column's texts are ever mapped."""
+    page_out()
     (column,) = pa.ipc.open_stream(pa.py_buffer(mapped(file))).read_all().columns
     if column.type != pa.large_string():
         return column

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nextpick.ranking.kernels.compiled import best, kernel
+from nextpick.ranking.kernels.compiled import AHEAD, best, kernel, prefetch
 from nextpick.ranking.model import Neighbours
 from nextpick.ranking.scoring.features.neighbours import LINKS
 from nextpick.records import HOUR
@@ -153,7 +153,14 @@ def _link(
     turn, last_turn = 0, np.zeros(rows, np.int64)
     for item in range(first_item, last_item):
         found, whose = 0, -1
-        for place in places[starts[item] : starts[item + 1]]:
+        # An item's places and neighbours are scattered, so they are asked for ahead.
+        for via in via_rows[via_starts[item] : via_starts[item + 1]]:
+            prefetch(via_rows, via_starts[via], via_starts[via + 1])
+            prefetch(steps, via_starts[via], via_starts[via + 1])
+        for entry in range(starts[item], starts[item + 1]):
+            place, coming = places[entry], places[min(entry + AHEAD, len(places) - 1)]
+            prefetch(row, coming - AHEAD, coming + AHEAD)
+            prefetch(run, coming - AHEAD, coming + AHEAD)
             turn += visitor[place] != whose
             whose = visitor[place]
             for side, step in enumerate((1, -1)):
