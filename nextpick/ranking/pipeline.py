@@ -95,16 +95,21 @@ def trace(state: RankingState, query: Query, visitor: Visitor, item_id: str) -> 
 
 
 def check(state: RankingState, query: Query) -> None:
-    """Raises InvalidQuery for what would fail a whole batch."""
+    """Raises InvalidQuery for a request that makes no sense, with no ranking."""
+    check_all_but_filters(state, query)
+    last = state.catalog.last_viewed(query.item_ids)
+    for conditions in (query.filter or {}, *(boost.filter for boost in query.boost)):
+        state.catalog.attributes.filters.masks(conditions, last)
+
+
+def check_all_but_filters(state: RankingState, query: Query) -> None:
+    """Enough before `recommend`, which works the filters out, and raises for a faulty one."""
     if query.scenario in ABOUT_ITEMS and not query.item_ids:
         raise InvalidQuery(f"the scenario {query.scenario} needs item_ids")
     if (query.scenario == "search") != (query.words is not None):
         raise InvalidQuery("the scenario search needs a query, and no other scenario takes one")
-    if query.filter or query.boost or query.cap:
-        last = state.catalog.last_viewed(query.item_ids)
-        for conditions in (query.filter or {}, *(boost.filter for boost in query.boost)):
-            state.catalog.attributes.filters.masks(conditions, last)
-        state.check_fields(list(query.cap or ()))
+    if query.cap:
+        state.check_fields(list(query.cap))
 
 
 def warm(state: RankingState | None = None) -> None:

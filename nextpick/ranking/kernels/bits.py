@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 from nextpick.ranking.kernels.compiled import kernel
 
 ONE = np.uint64(1)
+SPARE = 8
 
 
 def _ones(_: Any, word: Any) -> tuple[Any, Any]:
@@ -60,17 +61,22 @@ def only_those(bits: np.ndarray, items: np.ndarray) -> np.ndarray:
     return kept
 
 
-@numba.njit(inline="always")
-def spell_out(word: np.uint64, first: int, items: np.ndarray, count: int) -> int:
-    """Appends a word's items to `count` others, and returns how many there are then.
+@kernel
+def spell_out(bits: np.ndarray, items: np.ndarray, count: int) -> int:
+    """Appends the set's items to `count` others, and returns how many there are then.
 
-    It writes four at a time, for want of a branch to mispredict; so leave room for four more.
+    It writes several at a time, for want of a branch to mispredict; so leave room for SPARE more.
     """
-    end = count + ones(word)
-    while True:
-        for at in range(4):
-            items[np.uint64(count + at)] = first + ones(~word & (word - ONE))
-            word &= word - ONE
-        count += 4
-        if not word:
-            return end
+    occupied, words = np.empty(len(bits), np.uint32), 0
+    for at in range(len(bits)):
+        occupied[np.uint64(words)] = at
+        words += bits[at] != 0
+    for at in occupied[:words]:
+        word, end = bits[at], count + ones(bits[at])
+        while word:
+            for step in range(SPARE):
+                items[np.uint64(count + step)] = 64 * at + ones(~word & (word - ONE))
+                word &= word - ONE
+            count += SPARE
+        count = end
+    return count

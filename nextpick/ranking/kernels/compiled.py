@@ -55,24 +55,40 @@ def _cache_folder() -> str:
 numba.config.CACHE_DIR = CACHE_FOLDER = _cache_folder()  # type: ignore[attr-defined]
 
 
+def _ask_for_line(builder: Any, array: Any, offset: Any) -> None:
+    flag, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+    load = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    address = builder.gep(builder.bitcast(array.data, pointer), [offset])
+    builder.call(load, [address, flag(0), flag(3), flag(1)])  # read, keep nearest, data
+
+
 def _prefetch(_: Any, table: Any, first: Any, last: Any) -> tuple[Any, Any]:
     """Start loading `table[first:last]` into the cache: rows are scattered, and waits add up."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array = context.make_array(table)(context, builder, arguments[0])
-        word, flag, pointer = ir.IntType(64), ir.IntType(32), ir.IntType(8).as_pointer()
         stride = builder.extract_value(array.strides, 0)
         start, stop = (builder.mul(stride, row) for row in arguments[1:])
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        load = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        with cgutils.for_range_slice(builder, start, stop, word(CACHE_LINE)) as (offset, _):
-            address = builder.gep(builder.bitcast(array.data, pointer), [offset])
-            builder.call(load, [address, flag(0), flag(2), flag(1)])  # read, keep near, data
+        with cgutils.for_range_slice(builder, start, stop, start.type(CACHE_LINE)) as (offset, _):
+            _ask_for_line(builder, array, offset)
+
+    return numba.void(table, numba.int64, numba.int64), generate
+
+
+def _prefetch_line(_: Any, table: Any, row: Any, byte: Any) -> tuple[Any, Any]:
+    """The same for the one line with this byte of a row. A loop would slow a scan by a quarter."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(table)(context, builder, arguments[0])
+        start = builder.mul(builder.extract_value(array.strides, 0), arguments[1])
+        _ask_for_line(builder, array, builder.add(start, arguments[2]))
 
     return numba.void(table, numba.int64, numba.int64), generate
 
 
 prefetch: Callable[[np.ndarray, Any, Any], None] = intrinsic(_prefetch)  # type: ignore[assignment]
+prefetch_line: Callable[..., None] = intrinsic(_prefetch_line)
 
 
 @kernel

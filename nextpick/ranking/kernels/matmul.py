@@ -1,4 +1,4 @@
-"""A product of small matrices, written in LLVM's vector instructions.
+"""Products of small matrices, and of 8-bit codes, written in LLVM's vector instructions.
 
 BLAS spends most of its time getting ready for such sizes: a list's products take 7 µs here, 17 µs
 in BLAS and 22 µs in plain loops, of about 170 µs for the whole request. Each sum is also taken in
@@ -18,6 +18,7 @@ from nextpick.ranking.kernels.compiled import kernel
 
 LANES = 32  # columns that are kept in registers
 ROWS = 4
+CODES_AT_ONCE = 64
 
 
 def _block(rows: int, lanes: int) -> Callable[..., None]:
@@ -78,3 +79,35 @@ def add_matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     for column in range(columns - columns % LANES, columns):
         for row in range(rows):
             _cell(left, right, out, row, column)
+
+
+def _typed_dot(_: Any, codes: Any, row: Any, weights: Any, first: Any) -> tuple[Any, Any]:
+    """`codes[row] @ weights`, over CODES_AT_ONCE columns from `first`: int8 by int16, in int32.
+
+    It takes half the time of numba's own loop, which a scan runs for every allowed item.
+    """
+    assert (codes.dtype, weights.dtype) == (numba.int8, numba.int16)
+    assert codes.layout == weights.layout == "C"
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), CODES_AT_ONCE)
+
+        def widened(kind: Any, value: Any, *at: Any) -> Any:
+            array = context.make_array(kind)(context, builder, value)
+            start = cgutils.get_item_pointer(context, builder, kind, array, at)
+            narrow = ir.VectorType(context.get_data_type(kind.dtype), CODES_AT_ONCE)
+            cells = builder.load(builder.bitcast(start, narrow.as_pointer()), align=1)
+            return builder.sext(cells, wide)
+
+        table, row, vector, first = arguments
+        terms = builder.mul(widened(codes, table, row, first), widened(weights, vector, first))
+        name, kind = (
+            f"llvm.vector.reduce.add.v{wide.count}i32",
+            ir.FunctionType(wide.element, [wide]),
+        )
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [terms])
+
+    return numba.int32(codes, numba.int64, weights, numba.int64), generate
+
+
+dot_codes: Callable[..., int] = intrinsic(_typed_dot)

@@ -33,7 +33,7 @@ def gather(
     traits: np.ndarray,
 ) -> np.ndarray:
     """[3, candidates]. Each source has a proposal and a quota; the last source is the fallback."""
-    leader, marks, next_variant = catalog.leader, catalog.marks, catalog.next_variant
+    leader, marks, grouped = catalog.leader, catalog.marks, catalog.grouped
     most = 0
     for source in range(len(proposals)):
         most += len(proposals[source]) * min(proposals[source].shape[1], quotas[source])
@@ -48,11 +48,15 @@ def gather(
                 item = lists[which, at]
                 if quota == 0 or item < 0:
                     break
-                product = leader[item]
+                # The bits are in the cache, and for most items they spare the reads from memory.
+                has_variants, is_allowed = is_set(grouped, item), is_set(allowed, item)
+                if not (has_variants or is_allowed):
+                    continue
+                product = leader[item] if has_variants else item
                 place = marks[product]
                 if place == FREE:
-                    shown = item if is_set(allowed, item) else -1
-                    if next_variant[item] != item and (shown < 0 or not keeps_variant):
+                    shown = item if is_allowed else -1
+                    if has_variants and (shown < 0 or not keeps_variant):
                         shown = _best_variant(catalog, allowed, product)
                     if shown < 0:
                         continue

@@ -4,11 +4,15 @@ import numpy as np
 
 from nextpick.ranking.catalog.arrays import FREE, CatalogArrays
 from nextpick.ranking.catalog.trends import EVER, FORTNIGHT, SCALE
-from nextpick.ranking.kernels.bits import ONE, is_set, spell_out
-from nextpick.ranking.kernels.compiled import AHEAD, TIE_BREAK, best, kernel, prefetch
+from nextpick.ranking.kernels.bits import ONE, SPARE, is_set, spell_out
+from nextpick.ranking.kernels.compiled import TIE_BREAK, best, kernel, prefetch, prefetch_line
+from nextpick.ranking.kernels.matmul import CODES_AT_ONCE, dot_codes
 from nextpick.ranking.retrieval.candidates import BANNED, mark_products
 
-FAR_AHEAD = 4 * AHEAD  # for rows of a single cache line
+# So little is done with a row that memory answers in time only if it is asked this many earlier.
+FAR_AHEAD = 160
+LANES_EACH = 16  # for each item wanted; with more, a shortlist is shorter and slower to draw up
+LOWEST = np.iinfo(np.int32).min
 
 
 @kernel
@@ -24,12 +28,12 @@ def open_products(
         variants |= allowed[at] & grouped[at]
     for item in banned:
         lone[item >> 6] &= ~(ONE << np.uint64(item & 63))
-    products, count = np.empty(size + 4, np.int32), 0
-    for at in range(len(lone)):
-        count = spell_out(lone[at], 64 * at, products, count)
-    first = end = count
-    for at in range(len(allowed) if variants else 0):
-        end = spell_out(allowed[at] & grouped[at], 64 * at, products, end)
+    products = np.empty(size + SPARE, np.int32)
+    first = count = end = spell_out(lone, products, 0)
+    if variants:
+        for at in range(len(allowed)):
+            lone[at] = allowed[at] & grouped[at]
+        end = spell_out(lone, products, first)
     mark_products(catalog, banned, BANNED)
     for at in range(first, end):
         product = leader[products[at]]
@@ -72,12 +76,14 @@ def nearest(
 ) -> np.ndarray:
     """Scores every one of `items`. The GRU's vectors in 8 bits are a quarter of the reading."""
     new_vectors, row_of = catalog.new_vectors, catalog.row_of
-    scores, scaled = np.empty(len(items)), np.empty(len(query), np.int16)
-    unit = 1e-30
+    scaled, unit = np.zeros(len(query) + -len(query) % CODES_AT_ONCE, np.int16), 1e-30
     for at in range(len(query)):
         unit = max(unit, abs(query[at] * steps[at]) / 2**12)
     for at in range(len(query)):
         scaled[at] = round(query[at] * steps[at] / unit)
+    if min(len(items), len(codes)) > LANES_EACH * count > 0:
+        items = _shortlist(codes, scaled, items, count)
+    scores = np.empty(len(items))
     for place in range(len(items)):
         ahead, row = items[min(place + FAR_AHEAD, len(items) - 1)], items[place]
         prefetch(codes, ahead, ahead + 1)
@@ -99,6 +105,47 @@ def nearest(
 
 
 @kernel
+def _shortlist(codes: np.ndarray, weights: np.ndarray, items: np.ndarray, count: int) -> np.ndarray:
+    """The best `count` of the items that are rows of `codes`, hardly more, and all that are not."""
+    # The zeros that pad `weights` meet the following rows, which the table's last do not have.
+    rows = max(len(codes) - (len(weights) - 1) // codes.shape[1], 0)
+    scores, last = np.zeros(len(items), np.int32), len(items) - 1
+    for first in range(0, len(weights) if rows else 0, CODES_AT_ONCE):
+        for place in range(len(items)):
+            prefetch_line(codes, items[np.uint64(min(place + FAR_AHEAD, last))], first)
+            scores[place] += dot_codes(codes, min(items[place], rows - 1), weights, first)
+    # The items are dealt out to lanes. If `count` of the lanes reach a score, so many items do.
+    peaks, has_others = np.full(LANES_EACH * count, LOWEST, np.int32), False
+    for start in range(0, len(items), len(peaks)):
+        dealt, their_scores = items[start : start + len(peaks)], scores[start:]
+        for lane in range(len(dealt)):
+            score = their_scores[lane]
+            peaks[lane] = max(peaks[lane], score if dealt[lane] < rows else np.int32(LOWEST))
+            has_others |= dealt[lane] >= rows
+    floor, kept, size = _reached_by(peaks, count), np.empty(len(items), np.int32), 0
+    for lane in range(len(peaks)):
+        for place in range(lane, len(items) if peaks[lane] >= floor else 0, len(peaks)):
+            if scores[place] >= floor and items[place] < rows:
+                kept[size], size = items[place], size + 1
+    for place in range(len(items) if has_others else 0):
+        if items[place] >= rows:
+            kept[size], size = items[place], size + 1
+    return kept[:size]
+
+
+@kernel
+def _reached_by(values: np.ndarray, count: int) -> int:
+    """The highest int32 that `count` values reach. Unlike a heap's, these loops are vectorised."""
+    floor = LOWEST
+    for bit in range(31, -1, -1):
+        higher, reaching = np.int32(floor + (1 << bit)), np.int32(0)
+        for at in range(len(values)):
+            reaching = np.int32(reaching + (values[at] >= higher))
+        floor += int(reaching >= count) << bit
+    return floor
+
+
+@kernel
 def hottest(
     catalog: CatalogArrays, trends: np.ndarray, products: np.ndarray, count: int
 ) -> np.ndarray:
@@ -107,8 +154,8 @@ def hottest(
     lately, ever = trends[SCALE, FORTNIGHT], trends[SCALE, EVER]
     for place in range(len(products)):
         ahead, item = products[min(place + FAR_AHEAD, len(products) - 1)], products[place]
-        prefetch(heat, ahead, ahead + 1)
-        prefetch(hashes, ahead, ahead + 1)
+        prefetch_line(heat, ahead, 0)
+        prefetch_line(hashes, ahead, 0)
         while True:
             scores[place] += heat[item, FORTNIGHT] * lately + heat[item, EVER] * ever
             item = catalog.next_variant[item] if is_set(catalog.grouped, item) else item

@@ -110,7 +110,7 @@ class Batcher:
                 self._waiting.append(job._replace(arrived=self._busy))
                 continue
             try:
-                pipeline.check(view.live.state, job.query)
+                pipeline.check_all_but_filters(view.live.state, job.query)
             except InvalidQuery as error:
                 _fail(job, error)
             else:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
@@ -88,3 +89,17 @@ def test_scans_agree_with_plain_numpy(seed, share, width):
     scores = codes @ (steps * query)
     found = nearest(arrays, codes, steps, products, query, 5)
     np.testing.assert_allclose(scores[found], np.sort(scores[products])[::-1][:5], atol=2)
+
+
+@pytest.mark.parametrize("width", [7, 64, 130])
+def test_a_long_scan_finds_what_scoring_every_item_does(width):
+    rng, state = np.random.default_rng(width), RankingState(None, Rules(), "cpu")
+    state.put_items(Item(f"i{number}") for number in range(1_000))
+    # The last ten are new items.
+    codes, steps = rng.integers(-127, 128, (990, width), np.int8), np.ones(width, np.float32)
+    new = 70 * rng.standard_normal((10, width), np.float32)
+    arrays = state.catalog.arrays._replace(new_vectors=new)
+    for query in np.vstack([codes[[0, 500, -2, -1]], new[:2]]).astype(np.float32):
+        items = rng.permutation(1_000).astype(np.int32)
+        everything = nearest(arrays, codes, steps, items, query, len(items))
+        assert np.array_equal(nearest(arrays, codes, steps, items, query, 20), everything[:20])

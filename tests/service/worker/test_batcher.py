@@ -1,7 +1,7 @@
 import asyncio
 
 from nextpick.live.visitors import NOBODY
-from nextpick.ranking.query import Query
+from nextpick.ranking.query import InvalidQuery, Query
 
 
 def test_requests_that_come_a_turn_of_the_loop_apart_are_ranked_together(empty):
@@ -13,3 +13,12 @@ def test_requests_that_come_a_turn_of_the_loop_apart_are_ranked_together(empty):
         return [view for view, _ in await asyncio.gather(*answers)]
 
     assert len({id(view) for view in empty.http.portal.call(views)}) == 1
+
+
+def test_a_faulty_filter_fails_no_other_request_of_its_batch(empty):
+    async def outcomes():
+        queries = Query(), Query(filter={"colour": "red"}), Query()
+        answers = [empty.context.recommender.recommend(NOBODY, query) for query in queries]
+        return await asyncio.gather(*answers, return_exceptions=True)
+
+    assert list(map(type, empty.http.portal.call(outcomes))) == [tuple, InvalidQuery, tuple]
