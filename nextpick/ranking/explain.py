@@ -1,5 +1,7 @@
 """Explanations of why an item is in a list, and traces of why one is not."""
 
+import functools
+
 import numpy as np
 
 from nextpick.ranking.catalog.catalog import Catalog
@@ -11,7 +13,7 @@ from nextpick.ranking.retrieval.candidates import PRODUCT, SOURCES, VARIANT
 from nextpick.ranking.scenarios import SCENARIOS
 from nextpick.ranking.scoring.blend import relevance
 from nextpick.ranking.scoring.features.scales import LONG, SPAN_LENGTH, SPAN_WEIGHTS
-from nextpick.ranking.scoring.features.table import GROUPS, rows_of
+from nextpick.ranking.scoring.features.table import FEATURE_COUNT, GROUPS, rows_of
 from nextpick.ranking.scoring.score import boost_of
 from nextpick.ranking.scoring.selection import choose, reranked
 from nextpick.ranking.search.matching import NO_MATCH
@@ -25,6 +27,11 @@ BANS = {
     "excluded": "it, or a variant of it, is in exclude",
     "earlier_page": "it, or a variant of it, was on an earlier page",
 }
+PARTS = [name for name in GROUPS if name != "context"]
+# [features, 1 + parts]: the first column blurs nothing.
+IS_BLURRED = np.zeros((FEATURE_COUNT, 1 + len(PARTS)), bool)
+for _column, _group in enumerate(PARTS, 1):
+    IS_BLURRED[rows_of(_group), _column] = True
 CAPPED = Trace("cap", "better items used up the cap on one of its attribute values")
 
 
@@ -34,30 +41,25 @@ def explanations(state: RankingState, plan: Plan) -> list[Explanation]:
     places = plan.places
     if not len(places):
         return []
-    blend, shown = (
-        plan.recipe.blend(state.model.arrays),
-        np.ascontiguousarray(plan.features[:, places]),
-    )
-    whole, parts = relevance(blend, shown), {}
-    for group in [name for name in GROUPS if name != "context"]:
-        blurred = shown.copy()
-        blurred[rows_of(group)] = plan.features[rows_of(group)].mean(1, keepdims=True)
-        parts[group] = whole - relevance(blend, blurred)
+    shown, means = plan.features[:, None, places], plan.features.mean(1)[:, None, None]
+    blurred = np.where(IS_BLURRED[..., None], means, shown).reshape(FEATURE_COUNT, -1)
+    odds = relevance(plan.recipe.blend(state.model.arrays), np.ascontiguousarray(blurred))
+    odds = odds.reshape(-1, len(places))
+    parts = dict(zip(PARTS, odds[0] - odds[1:], strict=True))
     if plan.matches is not None:
         parts["words"] = plan.matches[plan.candidates[VARIANT, places]]
     if plan.lifts:
         parts["boost"] = boost_of(plan, plan.candidates[VARIANT, places])
     causes = _causes(state, plan, plan.candidates[PRODUCT, places])
+    values = np.array([*parts.values()], float).T.round(4).tolist()
+    proposers = plan.candidates[SOURCES, places].tolist()
     return [
-        Explanation(
-            _labels(int(plan.candidates[SOURCES, place])),
-            {name: round(float(values[at]), 4) for name, values in parts.items()},
-            causes[at],
-        )
-        for at, place in enumerate(places)
+        Explanation([*_labels(bits)], dict(zip(parts, own, strict=True)), cause)
+        for bits, own, cause in zip(proposers, values, causes, strict=True)
     ]
 
 
+@functools.cache
 def _labels(bits: int) -> list[str]:
     return [sources.SOURCES[name].label or name for name in sources.proposers(bits)]
 
@@ -70,15 +72,19 @@ def _causes(state: RankingState, plan: Plan, products: np.ndarray) -> list[str |
     own = dict(zip(leader[visited].tolist(), visited.tolist(), strict=True))
     recent = visited[::-1][: SPAN_LENGTH if len(plan.vector) else 0]
     pulls = 0.01 * catalog.directions(recent) @ catalog.directions(products).T
-    for pull, row in zip(pulls, row_of[leader[recent]].tolist(), strict=True):
-        if row < len(neighbours.starts) - 1:
-            entries = slice(*neighbours.starts[row : row + 2])
-            leads_to = leader[neighbours.rows[entries], None] == products
-            pull += neighbours.links[entries].sum(1) @ leads_to
+    rows = row_of[leader[recent]].clip(max=len(neighbours.starts) - 1)
+    starts = neighbours.starts[rows]
+    sizes = neighbours.starts.take(rows + 1, mode="clip") - starts
+    backs = np.arange(len(recent)).repeat(sizes)
+    entries = np.arange(len(backs)) + (starts + sizes - sizes.cumsum())[backs]
+    places, hits = np.nonzero(leader[neighbours.rows[entries]] == products[:, None])
+    np.add.at(pulls, (backs[hits], places), neighbours.links[entries[hits]].sum(1))
     pulls *= SPAN_WEIGHTS[: len(recent), LONG, None]
-    strongest = [recent[pull.argmax()] if pull.max(initial=0) > 0 else None for pull in pulls.T]
-    causes = map(own.get, products.tolist(), strongest)
-    return [None if item is None else catalog.id_of(item) for item in causes]
+    # No item pulls where the first row, of zeros, is the strongest.
+    strongest = np.append(-1, recent)[np.vstack([np.zeros(len(products)), pulls]).argmax(0)]
+    causes = np.array([*map(own.get, products.tolist(), strongest.tolist())], np.int32)
+    item_ids = iter(catalog.ids(causes[causes >= 0]))
+    return [next(item_ids) if item >= 0 else None for item in causes.tolist()]
 
 
 def trace(state: RankingState, plan: Plan, item_id: str) -> Trace:

@@ -200,12 +200,17 @@ class Catalog:
         arrays, rows = self.arrays, len(self.arrays.vectors)
         return arrays.vectors[row] if row < rows else arrays.new_vectors[row - rows]
 
+    def vectors(self, items: np.ndarray) -> np.ndarray:
+        """Those of their products."""
+        arrays, known = self.arrays, len(self.arrays.vectors)
+        rows = arrays.row_of.take(arrays.leader.take(items))
+        if rows.max(initial=-1) < known:
+            return arrays.vectors.take(rows, 0)
+        return np.array(list(map(self.vector, rows.tolist())), np.float32)
+
     def directions(self, items: np.ndarray) -> np.ndarray:
         """The unit vectors of their products; zero where the model knows nothing of one."""
-        arrays = self.arrays
-        rows = arrays.row_of[arrays.leader[items]].tolist()
-        vectors = np.array(list(map(self.vector, rows)), np.float32)
-        vectors = vectors.reshape(len(rows), arrays.vectors.shape[1])
+        vectors = self.vectors(items)
         return vectors / np.sqrt(np.square(vectors).sum(1, keepdims=True) + 1e-12)
 
     def _look_up(self, item_ids: Sequence[str], later: Callable[[str], int]) -> np.ndarray:
