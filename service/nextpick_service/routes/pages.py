@@ -24,7 +24,7 @@ from nextpick_service.schemas.requests import (
 )
 
 MOST_ROWS = 12
-MOST_QUEUES = 2  # each item of `up_next` costs as much as a list
+MOST_QUEUES = 2  # under a cap, each item of `up_next` costs as much as a list
 
 router = APIRouter(tags=["Lists"])
 

@@ -3,9 +3,8 @@ from collections import Counter
 import pytest
 
 from nextpick.ranking import pipeline
-from nextpick.ranking.query import Boost, Query
+from nextpick.ranking.query import BY_RELEVANCE, Boost, Query
 from nextpick.ranking.retrieval import vectors
-from nextpick.ranking.scoring.selection import QUEUE_STEPS
 from nextpick.records import Item
 
 
@@ -26,7 +25,15 @@ def test_a_long_queue_takes_a_bounded_number_of_rounds(state, histories):
     (plan,) = pipeline.make_plans(state, [(query, state.visitor(histories["u1"]))])
     (ranked,) = pipeline.carry_out(state, [plan])
     assert len({*ranked.item_ids}) == len(ranked.explanations) == 120
-    assert len(plan.rounds) == QUEUE_STEPS + 1
+    assert [len(each.places) for each in plan.rounds] == [1, 10, 9, 100]
+
+
+def test_the_later_items_of_a_queue_follow_from_those_before(ask):
+    def overtaken(user):
+        queue = ask(user, scenario="up_next").item_ids
+        return queue[1:] != ask(user, item_ids=queue[:1], count=9, rerank=BY_RELEVANCE).item_ids
+
+    assert any(overtaken(f"u{number}") for number in range(10))
 
 
 def test_a_trace_finds_every_item_of_a_queue(state, histories):
