@@ -88,7 +88,7 @@ def test_training_stops_when_validation_does_and_keeps_the_best_state():
 
 def test_a_long_log_gets_fewer_epochs():
     past, future = planted(LOYAL)
-    assert len(fitted(past, future, events=len(past) + 1).gains) == 2
+    assert len(fitted(past, future, events=3 * len(past) - 1).gains) == 2
 
 
 def test_a_passed_deadline_leaves_a_finite_model():

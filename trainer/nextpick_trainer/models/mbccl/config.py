@@ -64,8 +64,8 @@ class MbcclConfig:
     batch_size: int = 2048
     propagations: int = 32  # passes over the whole graph in an epoch, at most one a batch
     epochs: int = 20
-    events: int = 1_000_000  # no further epoch begins once so many events have been ranked
-    patience: int = 3
+    events: int = 800_000  # the most that all epochs may rank, but one epoch always runs
+    patience: int = 1
     # The graph holds the visitors seen last, up to so many events. The others are folded in.
     graph_events: int = 2_000_000
 
@@ -89,6 +89,7 @@ class MbcclConfig:
             propagations=1024,
             epochs=200,
             events=10**12,
+            patience=3,
         )
 
     def __post_init__(self) -> None:

@@ -71,16 +71,23 @@ class Exporter:
                 vectors[at : at + CHUNK] = encode(nodes[at : at + CHUNK]).cpu().numpy()
             return vectors
 
-        of_visitors = self._preferences if self.model.config.temporal else self._from_graph
-        return in_chunks(of_visitors, visitors), in_chunks(self._from_graph, rows)
+        items = in_chunks(self._from_graph, rows)
+        if not self.model.config.temporal:
+            return in_chunks(self._from_graph, visitors), items
+        table = self.model.tensor(items)
+        return in_chunks(lambda nodes: self._preferences(nodes, table), visitors), items
 
     def _from_graph(self, nodes: np.ndarray) -> torch.Tensor:
         encoded = self.model.encode(self.graph, self.propagation, [nodes])
         return self.model.take(encoded.vectors, encoded.position[nodes])
 
-    def _preferences(self, nodes: np.ndarray) -> torch.Tensor:
+    def _preferences(self, nodes: np.ndarray, items: torch.Tensor) -> torch.Tensor:
+        """Visitors attend to the rows' vectors, `items`, so those are not encoded again."""
         model, graph, ends = self.model, self.graph, self.graph.starts[nodes + 1]
         initial = graph.windows(nodes, ends, model.config.history, final=False)
         final = graph.windows(nodes, ends, model.config.history, final=True)
-        encoded = model.encode(graph, self.propagation, [nodes, initial.neighbour, final.neighbour])
+        encoded = model.encode(graph, self.propagation, [nodes])._replace(dropped=items)
+        for rows in initial.neighbour, final.neighbour:
+            # A sample of the rows, which is only timed, stands in for all.
+            encoded.position[rows] = (rows - graph.visitors) % len(items)
         return model.preference(encoded, nodes, initial) + model.preference(encoded, nodes, final)

@@ -52,7 +52,7 @@ class MbcclTrainer:
         best, stale, self.gains, validation_seconds = None, 0, [], 0.0
         sums = np.array([self.objective.epoch_events, len(validation.rows)], float)
         epoch_events, validation_events = distributed.total(sums)
-        epochs = math.ceil(min(self.config.epochs, self.config.events / max(epoch_events, 1)))
+        epochs = int(np.clip(self.config.events / max(epoch_events, 1), 1, self.config.epochs))
         with self.optimizer.learning():
             for epoch in range(1, epochs + 1):
                 finished = self._train(self.objective.batches(), deadline - validation_seconds)
