@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +15,7 @@ from nextpick.db.histories import Owner
 from nextpick.db.reader import DatabaseDown, Reader
 from nextpick.live.served_model import Release, ServedModel
 from nextpick.live.store_reader import Fetched, StoreReader
+from nextpick.live.turns import in_turns
 from nextpick.live.visitors import Histories, Who
 from nextpick.ranking import pipeline
 from nextpick.ranking.catalog.trends import TrendsLost
@@ -149,12 +151,15 @@ class Follower:
             self._rebuild = None
 
     async def _replace(self, release: Release) -> None:
-        self.live = await asyncio.wrap_future(BUILDER.submit(self._build, release))
+        loop = asyncio.get_running_loop()
+        self.live = await loop.run_in_executor(BUILDER, self._build, release, loop)
 
-    def _build(self, release: Release) -> ServedModel:
+    def _build(self, release: Release, loop: asyncio.AbstractEventLoop) -> ServedModel:
         with contextlib.closing(Reader(self._database)) as reader:
             with reader.snapshot():
-                live = ServedModel(reader, release, self._settings)
+                live = ServedModel(
+                    reader, release, self._settings, functools.partial(in_turns, loop)
+                )
             pipeline.warm(live.state)
             if hasattr(self, "live") and self.live.state.word_index.is_used:
                 live.state.word_index.catch_up()

@@ -1,5 +1,6 @@
 """A served model is one model version, joined with the state of the store."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from nextpick.artifacts import Artifacts
@@ -29,8 +30,14 @@ class Release(NamedTuple):
 class ServedModel:
     """Build it in any thread, then use it from one. Several can follow one store."""
 
-    def __init__(self, reader: Reader, release: Release, settings: Settings) -> None:
-        """Take in the whole store; `reader` must be within a snapshot."""
+    def __init__(
+        self,
+        reader: Reader,
+        release: Release,
+        settings: Settings,
+        paced: Callable[[Iterable], Iterable] = iter,
+    ) -> None:
+        """Take in the whole store, through `paced`; `reader` must be within a snapshot."""
         head, model = feed.stored_head(reader), release.model
         learned = 0
         if model and model.store_id == head.store_id and model.last_event <= head.last_event:
@@ -40,10 +47,10 @@ class ServedModel:
         self.position = feed.Position(feed.newest_mark(reader), head.last_event, learned)
         self.state = RankingState(model, head.rules, settings.device, fresh_trends=not learned)
         self.state.set_catalog_closed(head.catalog_closed)
-        self.state.put_items(feed.all_items(reader))
+        self.state.put_items(paced(feed.all_items(reader)))
         self.state.declare_attributes(feed.former_attributes(reader))
         self.state.trials.set_shown(feed.all_showings(reader))
-        for traffic in feed.event_pages(reader, learned, head.last_event):
+        for traffic in paced(feed.event_pages(reader, learned, head.last_event)):
             self.state.observe(*traffic)
         self.placements = with_changes({}, feed.saved_placements(reader))
         self.visitors = VisitorCache(self.state, head, settings.cache_mb * 2**20)

@@ -1,5 +1,7 @@
 """The catalogue's attributes by column, and the caps on them."""
 
+import functools
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -17,14 +19,18 @@ class AttributeTable:
         self.columns: dict[str, Column] = {}
         self._numbers = numbers
         self._declared: set[str] = set()
-        self._names: list[tuple[str, ...]] = []  # of each item's attributes
+        # Of each item's attributes. In a list, the garbage collector would go through them all.
+        self._names = np.empty(0, object)
         self.resize(0)
 
     def resize(self, capacity: int) -> None:
-        self._names += [()] * (capacity - len(self._names))
+        before, self._names = self._names, np.empty(capacity, object)
+        self._names[: len(before)] = before
         for column in self.columns.values():
             column.resize(capacity)
-        self.filters = Filters(self.column, self._numbers, capacity)
+        # No cycle, so that a replaced table is freed at once.
+        by_name = functools.partial(AttributeTable.column, weakref.proxy(self))
+        self.filters = Filters(by_name, self._numbers, capacity)
 
     def declare(self, name: str) -> None:
         """Makes a filter on this name valid, even while no item has it."""
@@ -36,7 +42,7 @@ class AttributeTable:
         values: defaultdict[str, dict[int, Value | None]] = defaultdict(dict)
         shared: dict[tuple[str, ...], tuple[str, ...]] = {}
         for item, own in zip(items.tolist(), attributes, strict=True):
-            for name in self._names[item]:
+            for name in self._names[item] or ():
                 values[name][item] = None
             for name, value in own.items():
                 values[name][item] = value
@@ -53,7 +59,7 @@ class AttributeTable:
 
     def get(self, item: int, names: Iterable[str] | None = None) -> dict[str, Value]:
         """Those of `names` that the item has; by default all."""
-        named = self._names[item] if names is None else names
+        named = (self._names[item] or ()) if names is None else names
         return {n: value for n in named if (value := self.column(n).value(item)) is not None}
 
     def _column_for(self, name: str) -> Column:

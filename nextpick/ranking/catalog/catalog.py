@@ -23,7 +23,7 @@ from nextpick.ranking.query import Filter
 from nextpick.records import EMPTY_MARKS, Attributes, Item
 
 NO_ITEMS = np.empty(0, np.int32)
-PUT_AT_ONCE = 512
+PUT_AT_ONCE = 128  # about a millisecond, after which a loading model can give way to requests
 
 
 def item_hash(item_id: str) -> int:

@@ -40,6 +40,7 @@ class Filters:
         self._column, self._numbers = column, numbers
         self._everything = ~np.zeros(capacity // 64, np.uint64)
         entries = CACHED_BYTES * 8 // max(capacity, 1 << 15)
+        self._match = functools.partial(_match, column)
         self._cached = functools.lru_cache(entries, typed=True)(self._match)
 
     def forget(self) -> None:
@@ -116,20 +117,23 @@ class Filters:
         )
         return (self._cached if is_small else self._match)(name, test, *operands)
 
-    def _match(self, name: str, test: str | None, *operands: Any) -> np.ndarray:
-        column = self._column(name)
-        if test == "exists":
-            return column.bits(column.is_set() == operands[0])
-        if test == "within_days":
-            days, minute = operands
-            _check_kinds(name, column, ["a date"])
-            return column.bits((column.times >= minute - days * DAY) & (column.times < minute + 60))
-        if test in COMPARISONS:
-            return column.bits(_compared(name, column, test, operands[0]))
-        _check_kinds(name, column, operands)
-        if test == "all":
-            return column.bits(column.all_of(operands))
-        return column.bits(column.any_of(operands) ^ (test == "not"))
+
+def _match(
+    columns: Callable[[str], Column], name: str, test: str | None, *operands: Any
+) -> np.ndarray:
+    column = columns(name)
+    if test == "exists":
+        return column.bits(column.is_set() == operands[0])
+    if test == "within_days":
+        days, minute = operands
+        _check_kinds(name, column, ["a date"])
+        return column.bits((column.times >= minute - days * DAY) & (column.times < minute + 60))
+    if test in COMPARISONS:
+        return column.bits(_compared(name, column, test, operands[0]))
+    _check_kinds(name, column, operands)
+    if test == "all":
+        return column.bits(column.all_of(operands))
+    return column.bits(column.any_of(operands) ^ (test == "not"))
 
 
 def _compared(name: str, column: Column, test: str, operand: Any) -> np.ndarray:

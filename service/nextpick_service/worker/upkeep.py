@@ -32,7 +32,7 @@ class Upkeep:
     def __init__(self, context: Context, middleware: Middleware) -> None:
         self._context, self._middleware = context, middleware
         self._follower = context.recommender.follower
-        self._last_live = weakref.ref(self._follower.live)
+        self._last_live = self._follower.live
 
     def start(self) -> list[asyncio.Task[None]]:
         """Each chore has a task of its own, so that a store that hangs holds up no other."""
@@ -47,7 +47,7 @@ class Upkeep:
             (self._match_events, 60),
             (self._finish_erasures, 60),
             (self._reread_keys, 1),
-            (self._collect_after_swap, 1),
+            (self._free_after_swap, 1),
             (enforce_limits, 1),
             (metrics.restore_files, metrics.RESTORE_SECONDS),
             (self._try_writing, 2),
@@ -82,11 +82,14 @@ class Upkeep:
         """While a key file is being replaced or is faulty, the keys from before stay valid."""
         self._middleware.keys = await asyncio.to_thread(Keys, self._context.settings)
 
-    async def _collect_after_swap(self) -> None:
-        """Full collections are otherwise rare, and the model before may hold cycles."""
-        if self._last_live() is not self._follower.live:
-            self._last_live = weakref.ref(self._follower.live)
-            gc.collect()
+    async def _free_after_swap(self) -> None:
+        """In a thread, since giving a large model's memory back would stop the loop."""
+        if self._last_live is not self._follower.live:
+            retired, self._last_live = [self._last_live], self._follower.live
+            remains = weakref.ref(retired[0].state)
+            await asyncio.to_thread(retired.clear)
+            if remains():  # as through an error's traceback; full collections are otherwise rare
+                gc.collect()
             await asyncio.to_thread(return_freed_memory)
 
     async def _expire(self) -> None:
