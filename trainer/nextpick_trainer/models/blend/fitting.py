@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,12 +17,13 @@ from nextpick_trainer.models.blend.examples import Examples
 from nextpick_trainer.models.blend.network import Folds
 
 FEWEST_LISTS = 100
-# With fewer lists than this, one fold is too noisy a judge and too much to lose: copies take turns.
-PLENTY = 15_000
+# With fewer lists than this, one fold is too noisy a judge: copies take turns.
+PLENTY = 7_000
 FOLDS = 5
 COPIES = 3  # each is judged by one fold, and learns the others
 LEAST_GAIN = 0.0002  # a smaller one is kept, but is not worth waiting for
 BATCH = 128
+SETTLING = 1.5  # the last fit takes so many times the best epochs, since its rate falls
 # An epoch of a small log is too short to tell whether learning has stopped.
 ROUND_LISTS = 3_000
 LEAST_SPREAD = 0.05
@@ -57,24 +59,37 @@ def fit_blend(
     if len(lists) < FEWEST_LISTS:
         return prior._replace(direct=prior.direct * trust)
     seeing = ~examples.blind[lists]
-    trainer = BlendTrainer(examples, lists, config, seed)
+    trainer = BlendTrainer(examples, lists, prior, config, seed)
     if not 2 <= np.count_nonzero(seeing) < PROOF:
-        return trainer.run(prior, trust, deadline)[0]
-    bold, its_losses = trainer.run(prior, trust, (time.monotonic() + deadline) / 2)
-    wary, losses = trainer.run(prior, np.where(OF_MODELS, LOW_TRUST * trust, trust), deadline)
-    gains = (losses - its_losses)[seeing & np.isfinite(losses)]
+        return trainer.fit(trust, trainer.trial(trust, _part_way(deadline, 0.5)).epochs, deadline)
+    low_trust = np.where(OF_MODELS, LOW_TRUST * trust, trust)
+    bold = trainer.trial(trust, _part_way(deadline, 0.4))
+    wary = trainer.trial(low_trust, _part_way(deadline, 0.7))
+    gains = (wary.losses - bold.losses)[seeing & np.isfinite(wary.losses)]
     if len(gains) and gains.mean() > 2 * gains.std() / math.sqrt(len(gains)):
-        return bold
+        return trainer.fit(trust, bold.epochs, deadline)
+    blend = trainer.fit(low_trust, wary.epochs, deadline)
     kept = KEPT_PRIOR * min(PROOF / len(lists), 1) * trust * _mask(("history",))
-    return wary._replace(direct=wary.direct + kept * prior.direct)
+    return blend._replace(direct=blend.direct + kept * prior.direct)
+
+
+def _part_way(deadline: float, share: float) -> float:
+    return (1 - share) * time.monotonic() + share * deadline
+
+
+class Trial(NamedTuple):
+    epochs: int  # after which the held-out lists did best
+    losses: np.ndarray  # [lists]: then, where they were held out; else NaN
 
 
 class BlendTrainer:
+    """`trust` scales each feature, and so how fast its weights can grow."""
+
     def __init__(
-        self, examples: Examples, lists: np.ndarray, config: BlendConfig, seed: int
+        self, examples: Examples, lists: np.ndarray, prior: Blend, config: BlendConfig, seed: int
     ) -> None:
         self.examples, self.lists, self.config, self.seed = examples, lists, config, seed
-        rng = np.random.default_rng(seed)
+        self.prior, rng = prior, np.random.default_rng(seed)
         self.folds = COPIES if len(lists) < PLENTY else 1
         self.fold = rng.integers(FOLDS, size=examples.visitor.max() + 1)[examples.visitor]
         figures = self._statistics(rng.permutation(lists))
@@ -82,45 +97,57 @@ class BlendTrainer:
             figures[:, OF_MODELS] = self._statistics(rng.permutation(seeing))[:, OF_MODELS]
         self.mean, self.spread, self.bounds = figures[0], figures[1].clip(LEAST_SPREAD), figures[2:]
 
-    def run(self, prior: Blend, trust: np.ndarray, deadline: float) -> tuple[Blend, np.ndarray]:
-        """The best blend, and each list's loss where it was held out (else NaN).
-
-        `trust` scales each feature, and so how fast its weights can grow.
-        """
-        config, rng, scale = self.config, np.random.default_rng(self.seed), trust / self.spread
-        torch.manual_seed(self.seed)
-        learner = Folds(self.folds, prior.direct * self.spread, config.units)
+    def trial(self, trust: np.ndarray, deadline: float) -> Trial:
+        """Cross-validates by visitor, to find how long learning pays."""
+        rng, scale = np.random.default_rng(self.seed), trust / self.spread
+        learner, optimizer = self._start(self.folds)
         average = copy.deepcopy(learner).requires_grad_(False)
-        optimizer = torch.optim.AdamW(
-            learner.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
-        )
         taught = self.lists if self.folds > 1 else self.lists[self.fold[self.lists] != 0]
-        best, kept, stale, steps = self._validate(average, scale), copy.deepcopy(average), 0, 0
-        for _ in tqdm(range(config.epochs), "Blend", unit="epoch", disable=None):
-            passes = math.ceil(ROUND_LISTS / len(taught))
-            order = np.concatenate([rng.permutation(taught) for _ in range(passes)])
-            batches = np.array_split(order, math.ceil(len(order) / BATCH))
+        best, stale, steps = Trial(0, self._validate(average, scale)), 0, 0
+        for epoch in tqdm(range(1, self.config.epochs + 1), "Blend", unit="epoch", disable=None):
+            batches = _epoch(taught, rng)
             for batch in batches:
                 if time.monotonic() > deadline:
                     break
-                losses = self._losses(learner, batch, scale)
                 held = torch.from_numpy(self.fold[batch]) == torch.arange(self.folds)[:, None]
-                optimizer.zero_grad()
-                ((losses * ~held).sum() / BATCH).backward()
-                optimizer.step()
+                _step(optimizer, self._losses(learner, batch, scale) * ~held)
                 steps += 1
                 with torch.no_grad():
                     for mean, latest in zip(
                         average.parameters(), learner.parameters(), strict=True
                     ):
-                        mean.lerp_(latest, 1 / min(2 * len(batches), 1 + steps / 5))
-            now = self._validate(average, scale)
-            stale = 0 if np.nansum(now) < (1 - LEAST_GAIN) * np.nansum(best) else stale + 1
-            if np.nansum(now) < np.nansum(best):
-                best, kept = now, copy.deepcopy(average)
-            if stale >= config.patience or time.monotonic() > deadline:
+                        mean.lerp_(latest, 1 / min(len(batches), 1 + steps / 5))
+            losses = self._validate(average, scale)
+            now, before = np.nansum(losses), np.nansum(best.losses)
+            stale = 0 if now < (1 - LEAST_GAIN) * before else stale + 1
+            if now < before:
+                best = Trial(epoch, losses)
+            if stale >= self.config.patience or time.monotonic() > deadline:
                 break
-        return kept.export(self.mean, scale, self.bounds.copy()), best
+        return best
+
+    def fit(self, trust: np.ndarray, epochs: int, deadline: float) -> Blend:
+        """Learns from every list. The rate falls to zero by the last step, or by the deadline."""
+        rng, scale = np.random.default_rng(self.seed), trust / self.spread
+        (learner, optimizer), began = self._start(1), time.monotonic()
+        batches = [
+            each for _ in range(round(SETTLING * epochs)) for each in _epoch(self.lists, rng)
+        ]
+        for step, batch in enumerate(batches):
+            spent = (time.monotonic() - began) / max(deadline - began, 1e-9)
+            if (left := 1 - max(step / len(batches), spent)) <= 0:
+                break
+            optimizer.param_groups[0]["lr"] = self.config.learning_rate * min(2 * left, 1)
+            _step(optimizer, self._losses(learner, batch, scale))
+        return learner.export(self.mean, scale, self.bounds.copy())
+
+    def _start(self, copies: int) -> tuple[Folds, torch.optim.Optimizer]:
+        config = self.config
+        torch.manual_seed(self.seed)
+        learner = Folds(copies, self.prior.direct * self.spread, config.units)
+        return learner, torch.optim.AdamW(
+            learner.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
+        )
 
     def _losses(
         self, network: Folds, lists: np.ndarray, scale: np.ndarray, copies: slice = slice(None)
@@ -147,3 +174,15 @@ class BlendTrainer:
     def _statistics(self, lists: np.ndarray) -> np.ndarray:
         values = torch.from_numpy(self.examples.features[lists[:4_000]]).flatten(0, 1).float()
         return torch.stack([values.mean(0), values.std(0), values.amin(0), values.amax(0)]).numpy()
+
+
+def _epoch(lists: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    passes = math.ceil(ROUND_LISTS / len(lists))
+    order = np.concatenate([rng.permutation(lists) for _ in range(passes)])
+    return np.array_split(order, math.ceil(len(order) / BATCH))
+
+
+def _step(optimizer: torch.optim.Optimizer, losses: Tensor) -> None:
+    optimizer.zero_grad()
+    (losses.sum() / BATCH).backward()
+    optimizer.step()

@@ -9,7 +9,7 @@ from nextpick.ranking.scoring.features.table import FEATURE_COUNT
 
 
 class Folds(nn.Module):
-    """The copies start alike and see the same batches, so the mean of their weights is a blend."""
+    """The copies start alike and see the same batches."""
 
     def __init__(self, folds: int, direct: np.ndarray, units: tuple[int, int]) -> None:
         super().__init__()
@@ -34,8 +34,8 @@ class Folds(nn.Module):
         return scores.view(-1, *features.shape[:2])
 
     def export(self, mean: np.ndarray, scale: np.ndarray, bounds: np.ndarray) -> Blend:
-        """With the standardisation of features folded into the weights."""
-        weights = {name: value.mean(0).numpy() for name, value in self.state_dict().items()}
+        """The first copy, with the standardisation of features folded into its weights."""
+        weights = {name: value[0].numpy() for name, value in self.state_dict().items()}
         first = weights["first"] * scale
         return Blend(
             bounds,
