@@ -17,6 +17,8 @@ from nextpick.ranking.retrieval.candidates import FALLBACK, PRODUCT, SOURCES
 from nextpick.records import DAY
 
 DECAY_PERIOD = 30 * DAY
+# The GRU's vectors are alike where people want both items, so their cosine counts for less.
+LEARNED_LIKENESS = 0.25
 
 
 def pool_size(count: int) -> int:
@@ -200,4 +202,4 @@ def _add_cosines(
             mine += vectors[one, which] * vectors[one, which]
             theirs += vectors[other, which] * vectors[other, which]
         if shared > 0:
-            likeness[at] += shared / np.sqrt(mine * theirs)
+            likeness[at] += LEARNED_LIKENESS * shared / np.sqrt(mine * theirs)
