@@ -16,11 +16,16 @@ from nextpick.ranking.kernels.mapped import map_arrays, write_arrays
 from nextpick.ranking.model_parts import Codes, Items, Neighbours, Taste
 from nextpick.ranking.scoring.blend import Blend
 from nextpick.ranking.scoring.features.table import FEATURES
-from nextpick.ranking.visitor.gru import Gru
+from nextpick.ranking.visitor.gru import SHORTEST_ITEM, Gru
 from nextpick.records import tidy_behavior
 
-FORMAT = 2
+FORMAT = 3
 ARRAYS, DESCRIPTION = "arrays.safetensors", "model.json"
+# The arrays that each format added. An older model gets empty ones.
+ADDED_ARRAYS = {
+    2: ("items.conversions", "content.", "lexicon."),
+    3: ("items.habits", "target_neighbours."),
+}
 # The features of a model of format 1, which did not name them.
 FORMAT_1_FEATURES = """
     own_last own_recent own_1h own_1d own_7d own_count own_days own_behavior0_1d own_behavior0_30d
@@ -47,6 +52,8 @@ class Arrays(NamedTuple):
     blend: Blend
     blend_again: Blend
     content: ContentTables = ContentTables.none()
+    # Counted from target events alone, if the log has other behaviors too.
+    target_neighbours: Neighbours = Neighbours.none()
 
 
 class Index(NamedTuple):
@@ -68,6 +75,7 @@ class Model:
     indexes: dict[str, Index] = field(default_factory=dict)  # by the name in `searched`
     content: ContentReader = field(default_factory=ContentReader.none)
     knows_new_items: bool = False  # whether its blend was taught what they look like
+    item_length: float = 0.0  # of each of the GRU's item vectors; before format 3 they were free
 
     @property
     def item_ids(self) -> ItemIds:
@@ -89,6 +97,8 @@ class Model:
         vector = self.arrays.items.token_vectors[tokens].sum(0) / max(len(tokens), 1) ** 0.5
         if self.content.reads_anything:
             vector += self.arrays.content.vector(words, meaning)
+        if self.item_length:
+            vector *= self.item_length / max(float(np.sqrt(vector @ vector)), SHORTEST_ITEM)
         return vector
 
     def named_arrays(self) -> dict[str, np.ndarray]:
@@ -108,7 +118,7 @@ class Model:
         write_arrays(self.named_arrays(), folder / ARRAYS)
         for name, index in self.indexes.items():
             index.data.tofile(folder / f"{name}.faiss")
-        plain = ("behaviors", "clock", "store_id", "last_event", "knows_new_items")
+        plain = ("behaviors", "clock", "store_id", "last_event", "knows_new_items", "item_length")
         description = {name: getattr(self, name) for name in plain} | {
             "format": FORMAT,
             "features": FEATURES,
@@ -124,20 +134,24 @@ class Model:
         """The arrays are mapped, so that the workers of one machine share them."""
         try:
             about: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
-            if (found := about.pop("format")) not in (1, FORMAT):
+            if (found := about.pop("format")) not in range(1, FORMAT + 1):
                 raise UserError(f"the model has format {found}; this nextpick reads 1 to {FORMAT}")
             about = _from_format_1(about) if found == 1 else about
             features = about.pop("features")
-            # Format 1 counted no conversions.
-            mapped = {"items.conversions": Items._field_defaults["conversions"]}
-            mapped |= map_arrays(folder / ARRAYS)
+            blank = cls.blank().named_arrays()
+            mapped = {
+                name: blank[name]
+                for name in blank
+                for since, added in ADDED_ARRAYS.items()
+                if found < since and name.startswith(added)
+            } | map_arrays(folder / ARRAYS)
             parts: dict[str, Any] = {
                 part: kind(*(mapped[f"{part}.{name}"] for name in kind._fields))
                 for part, kind in (get_type_hints(Arrays) | {"lexicon": Lexicon}).items()
-                if "content" in about or part not in ("content", "lexicon")
             }
+            lexicon = parts.pop("lexicon")
             if "content" in about:
-                about["content"] = ContentReader(**about["content"], lexicon=parts.pop("lexicon"))
+                about["content"] = ContentReader(**about["content"], lexicon=lexicon)
             for name in ("blend", "blend_again"):
                 parts[name] = parts[name].matched_by_name(features)
             for name in ("item_tokenizer", "user_tokenizer"):
@@ -163,8 +177,7 @@ class Model:
         items = Items(*numbers, empty(2, np.float64), empty(2), empty(1), empty(2), empty(1))
         gru = Gru(*(empty(2) for _ in Gru._fields))
         taste = Taste(empty(2), empty(2), empty(1, np.int64), np.ones(1, np.float32))
-        none = Neighbours(np.zeros(1, np.int64), empty(1, np.int32), empty(2))
-        blends = Blend.linear({}), Blend.linear({})
+        none, blends = Neighbours.none(), (Blend.linear({}), Blend.linear({}))
         codes = Codes.of(items.vectors, taste.items)
         arrays = Arrays(ItemIds.of([]), items, codes, gru, taste, none, none, *blends)
         return cls(arrays, ["purchase"], Tokenizer([], {}), Tokenizer([], {}), clock=0.0)

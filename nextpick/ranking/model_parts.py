@@ -12,6 +12,10 @@ class Neighbours(NamedTuple):
     rows: np.ndarray
     links: np.ndarray  # [neighbours, len(LINKS)]
 
+    @classmethod
+    def none(cls) -> "Neighbours":
+        return cls(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros((0, 0), np.float32))
+
 
 class Items(NamedTuple):
     """What the model knows of each item. Row r is item r; other variants follow the last row."""
@@ -26,6 +30,7 @@ class Items(NamedTuple):
     token_weights: np.ndarray  # [tokens]: rarer is heavier
     # [rows + 1, behavior slots]: the chance of the target after each; new items take the last row.
     conversions: np.ndarray = np.zeros((0, 0), np.float32)
+    habits: np.ndarray = np.zeros((0, 0), np.float32)  # [rows + 1, len(HABITS)], likewise
 
 
 class Codes(NamedTuple):

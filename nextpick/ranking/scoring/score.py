@@ -46,10 +46,12 @@ def features(state: RankingState, plan: Plan) -> np.ndarray:
     return feature_table(
         state.catalog.arrays,
         plan.recipe.neighbours(arrays),
+        arrays.target_neighbours,
         arrays.codes,
         arrays.taste.behavior_weights,
         arrays.items.audience,
         arrays.items.conversions,
+        arrays.items.habits,
         state.trends.now,
         plan.candidates[PRODUCT],
         visitor.history[-plan.recipe.reach :],

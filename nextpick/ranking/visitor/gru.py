@@ -19,6 +19,8 @@ LONGEST_WINDOW = 2 * RESTART
 # What a step leaves of each of the decayed sums of items that bypass the cell.
 POOL_DECAYS = np.array([0.5 ** (1 / 2), 0.5 ** (1 / 16)], np.float32)
 POOLS = len(POOL_DECAYS)
+# Item vectors are scaled to one length. One shorter than this says nothing, and stays short.
+SHORTEST_ITEM = 1e-3
 
 
 class Gru(NamedTuple):

@@ -9,7 +9,8 @@ from nextpick.ranking.catalog.trends import EVER, FIRST_SEEN, SCALE, TOTAL, TREN
 from nextpick.ranking.query import Query
 from nextpick.ranking.retrieval.candidates import PRODUCT
 from nextpick.ranking.retrieval.retrieve import retrieve
-from nextpick.ranking.scoring.features.neighbours import LINKS
+from nextpick.ranking.scoring.features.funnel import HABITS
+from nextpick.ranking.scoring.features.neighbours import LINKS, TARGET_LINKS
 from nextpick.ranking.scoring.features.table import FEATURES, GROUPS
 from nextpick.ranking.scoring.score import features
 from nextpick.records import DAY, HOUR, Event
@@ -55,7 +56,11 @@ class Scene:
         sums["days"] = [len({*(age[each] // DAY)}) for each in own]
         sums["due"] = [self._due(age[each & (self.behavior == 0)]) for each in own]
         idle = [27 - log2(age[each][0] + 30) if each.any() else 0 for each in own]
-        return {f"own_{n}": compressed(sum_, 0.1) for n, sum_ in sums.items()} | {"own_idle": idle}
+        return {f"own_{n}": compressed(sum_, 0.1) for n, sum_ in sums.items()} | {
+            "own_idle": idle,
+            "own_newest": (own / (1 + back)).max(1),
+            "own_oldest": (own / (1 + back[::-1])).max(1),
+        }
 
     def _due(self, ages):
         apart = [*ages[:1]]
@@ -102,14 +107,24 @@ class Scene:
         }
 
     def neighbours(self):
-        starts, rows, links = self.model.neighbours
-        dense = np.zeros((len(starts), len(starts), len(LINKS)))
-        dense[np.repeat(np.arange(len(starts) - 1), np.diff(starts)), rows] = links
-        return {
-            f"{link}_{span}": compressed(w @ dense[self.recent][:, self.products, at], 0.004)
+        def links(table, seeds):
+            """[links, seeds, candidates]"""
+            starts, rows, strengths = table
+            dense = np.zeros((len(LINKS), len(starts), len(starts)))
+            dense[:, np.repeat(np.arange(len(starts) - 1), np.diff(starts)), rows] = strengths.T
+            return dict(zip(LINKS, dense[:, seeds][:, :, self.products], strict=True))
+
+        sums = {
+            f"{link}_{span}": w @ strengths
             for span, w in self.spans.items()
-            for at, link in enumerate(LINKS)
+            for link, strengths in links(self.model.neighbours, self.recent).items()
         }
+        targets = self.visited[self.behavior == 0][:12]
+        for way, table in ("from", self.model.neighbours), ("among", self.model.target_neighbours):
+            strengths = links(table, targets)
+            assert strengths["cosine"].any()
+            sums |= {f"{link}_{way}_targets": strengths[link].sum(0) for link in TARGET_LINKS}
+        return {name: compressed(values, 0.004) for name, values in sums.items()}
 
     def gru(self):
         vectors = (self.model.codes.gru * self.model.codes.gru_steps)[self.products]
@@ -138,7 +153,25 @@ class Scene:
         own = self.visited == self.products[:, None]
         has_done = own @ (self.behavior.clip(max=3)[:, None] == np.arange(4))
         chances = (has_done * self.model.items.conversions[self.products]).sum(1)
-        return {"converts": compressed(chances, 0.01)}
+        habits = dict(zip(HABITS, self.model.items.habits[self.products].T, strict=True))
+        return {"converts": compressed(chances, 0.01)} | habits
+
+    def _own_funnel(self):
+        events = list(zip(self.visited[::-1], self.behavior[::-1].clip(max=3), strict=True))
+        firsts = list(dict.fromkeys(events))
+        earlier = [
+            {slot for product, slot in firsts[:at] if product == bought}
+            for at, (bought, behavior) in enumerate(firsts)
+            if behavior == 0
+        ]
+        returns = len(events) - len(set(self.visited))
+        found = {"returning": log2((returns + 0.5) / (len(events) + 2))}
+        for slot in range(4):
+            products = sum(behavior == slot for _, behavior in firsts)
+            converted = sum(slot in slots if slot else not slots for slots in earlier)
+            found[f"visitor_behavior{slot}"] = compressed(products, 1)
+            found[f"visitor_converts{slot}"] = log2((converted + 0.2) / (products + 2))
+        return found
 
     def context(self):
         visit = np.argmax([*(-np.diff(self.time) > HOUR / 2), True]) + 1
@@ -151,7 +184,7 @@ class Scene:
             "away": compressed(max(self.state.clock - self.time[0], 0), HOUR / 2),
             "last_is_target": self.behavior[0] == 0,
             "mainstream": log2(shares * 1e9).mean(),
-        }
+        } | self._own_funnel()
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -12,7 +12,7 @@ from nextpick_trainer.data.dataset import build_dataset
 from nextpick_trainer.data.replay import Replay
 from nextpick_trainer.data.unordered import is_unordered, leave_one_out
 from nextpick_trainer.demo.simulation import Simulation
-from nextpick_trainer.models.funnel import count_conversions
+from nextpick_trainer.models.funnel import count_conversions, count_habits
 from nextpick_trainer.pipeline import run
 from nextpick_trainer.pipeline.fitting import fit_model
 
@@ -95,3 +95,15 @@ def test_the_gate_judges_an_unordered_log_on_the_events_left_out(settings, undat
         assert outcome.promoted and evaluation["lists"] == evaluation["visitors"] > 50
         assert evaluation["rows"].keys() >= {"model", *rivals}
     assert "leave-one-out" in caplog.text
+
+
+def test_habits_count_each_person_once():
+    steps = {"ann": "hat hat hat cap", "bob": "cap hat cap", "cy": "hat"}
+    rows = [(user, item, "view") for user, own in steps.items() for item in own.split()]
+    events = pd.DataFrame(rows, columns=["user_id", "item_id", "behavior"])
+    hat, cap, new = 2 ** count_habits(build_dataset(events.assign(timestamp=events.index)).log)
+    # Those who revisited, reloaded and opened with it, and the logarithms of their activity.
+    of_hat, of_cap = np.array([1, 1, 2, np.log2(5 * 4 * 2)]), np.array([1, 0, 1, np.log2(5 * 4)])
+    assert new == pytest.approx((of_hat + of_cap + 1) / 6)
+    assert hat == pytest.approx((of_hat + 5 * new) / 8)
+    assert cap == pytest.approx((of_cap + 5 * new) / 7)

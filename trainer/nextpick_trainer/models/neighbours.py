@@ -56,6 +56,13 @@ def find_neighbours(log: Log, config: NeighboursConfig) -> Neighbours:
     return _joined(_parts(runs, count, 1, _steps(runs)))
 
 
+def find_target_neighbours(log: Log, config: NeighboursConfig) -> Neighbours:
+    """None where the target is the only behavior, since they would be the same again."""
+    if len(log.behaviors) == 1 or not (is_target := log.behavior == 0).any():
+        return Neighbours.none()
+    return find_neighbours(log.select(is_target), config)
+
+
 def _steps(runs: "Runs") -> Neighbours:
     """Its one link is the chance of a step from an item to each of its neighbours."""
 

@@ -16,10 +16,16 @@ from nextpick.ranking.visitor.visitor import taste_key
 from nextpick_trainer.content.rows import content_tables
 from nextpick_trainer.data.dataset import Dataset
 from nextpick_trainer.data.disk import all_on_disk, on_disk, page_out
-from nextpick_trainer.models.funnel import count_conversions
+from nextpick_trainer.models.funnel import count_conversions, count_habits
+from nextpick_trainer.models.gru.model import ITEM_LENGTH
 from nextpick_trainer.models.gru.trainer import GruTrainer
 from nextpick_trainer.models.mbccl.trainer import Embeddings
-from nextpick_trainer.models.neighbours import NeighboursConfig, find_baskets, find_neighbours
+from nextpick_trainer.models.neighbours import (
+    NeighboursConfig,
+    find_baskets,
+    find_neighbours,
+    find_target_neighbours,
+)
 
 
 def assemble(
@@ -48,6 +54,7 @@ def assemble(
         token_vectors=_array(network.item_attributes.table),
         token_weights=np.log((log.row_count + 1) / holders).astype(np.float32),
         conversions=count_conversions(log),
+        habits=count_habits(log),
     )
     arrays = Arrays(
         ItemIds.of(dataset.items.ids.tolist()),
@@ -60,9 +67,11 @@ def assemble(
         Blend.linear(PRIOR),
         Blend.linear(PRIOR_AGAIN),
         content=content_tables(dataset, network.content),
+        target_neighbours=find_target_neighbours(log, neighbours),
     )
     tokenizers = dataset.item_tokenizer, dataset.user_tokenizer
     model = Model(arrays, list(log.behaviors), *tokenizers, clock=0.0, content=dataset.reader)
+    model.item_length = ITEM_LENGTH
     del log
     page_out()
     return with_trends(model, dataset, learned)

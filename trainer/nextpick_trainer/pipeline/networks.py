@@ -133,7 +133,7 @@ class Networks:
         """Learns the held-out events too."""
         held_out, previous = self._share.held_out, self._share.previous
         if previous is None:
-            self.gru.refit(budget.until("regru"))
+            self.gru.refit(held_out, budget.until("regru"))
         else:
             self.gru.catch_up(np.ones(len(held_out), bool), ~previous.seen, budget.until("regru"))
         log, kept = log_of(self._share.log, self.graph_visitors)

@@ -51,11 +51,15 @@ def _without(model: Model, dataset: Dataset, is_new: np.ndarray) -> Model:
         own = tokens.indices[tokens.indptr[row] : tokens.indptr[row + 1]].tolist()
         vectors[row] = model.vector_of_new(own, content.words[row], content.meaning[row])
     taste = arrays.taste._replace(items=arrays.taste.items * is_known[:, None])
-    conversions = arrays.items.conversions
+
+    def as_whole_shop(table: np.ndarray) -> np.ndarray:
+        return np.where(np.append(is_new, False)[:, None], table[-1], table)
+
     items = arrays.items._replace(
         vectors=vectors,
         audience=arrays.items.audience * is_known,
-        conversions=np.where(np.append(is_new, False)[:, None], conversions[-1], conversions),
+        conversions=as_whole_shop(arrays.items.conversions),
+        habits=as_whole_shop(arrays.items.habits),
         heat=arrays.items.heat * is_known[arrays.items.row_of, None],
     )
     arrays = arrays._replace(
@@ -63,11 +67,14 @@ def _without(model: Model, dataset: Dataset, is_new: np.ndarray) -> Model:
         codes=Codes.of(vectors, taste.items),
         taste=taste,
         neighbours=_among(arrays.neighbours, is_known),
+        target_neighbours=_among(arrays.target_neighbours, is_known),
     )
     return dataclasses.replace(model, arrays=arrays, indexes={})
 
 
 def _among(neighbours: Neighbours, is_known: np.ndarray) -> Neighbours:
+    if not len(neighbours.rows):
+        return neighbours
     kept = is_known.repeat(np.diff(neighbours.starts)) & is_known[neighbours.rows]
     starts = np.concatenate([[0], kept.cumsum()])[neighbours.starts]
     return Neighbours(starts, neighbours.rows[kept], neighbours.links[kept])

@@ -19,11 +19,13 @@ BEHAVIOR_SLOTS = 4  # rarer behaviors are counted with the last
 NAMES = [
     *("own_last", "own_recent", "own_1h", "own_1d", "own_7d", "own_count", "own_days"),
     *(f"own_behavior{slot}_{span}" for slot in range(BEHAVIOR_SLOTS) for span in ("1d", "30d")),
-    *("own_dwell", "own_since_target", "own_idle", "own_due"),
+    *("own_dwell", "own_since_target", "own_idle", "own_due", "own_newest", "own_oldest"),
 ]
 OWN_LAST, OWN_RECENT, OWN_1H, OWN_1D, OWN_7D, OWN_COUNT, OWN_DAYS = range(7)
 BEHAVIOR_1D, BEHAVIOR_30D = map(NAMES.index, ("own_behavior0_1d", "own_behavior0_30d"))
-OWN_DWELL, OWN_SINCE_TARGET, OWN_IDLE, OWN_DUE = range(NAMES.index("own_dwell"), len(NAMES))
+OWN_DWELL, OWN_SINCE_TARGET, OWN_IDLE, OWN_DUE, OWN_NEWEST, OWN_OLDEST = range(
+    NAMES.index("own_dwell"), len(NAMES)
+)
 # What is noted of each candidate on the way back through the history.
 DAY_COUNTED, PURCHASE_DAYS, NEWEST_PURCHASE, OLDEST_PURCHASE = range(4)
 
@@ -44,6 +46,8 @@ def own_history(table: np.ndarray, catalog: CatalogArrays, history: np.ndarray) 
         age = np.float32(history[len(history) - 1, TIME] - history[event, TIME])
         if table[OWN_DAYS, place] == 0:
             table[OWN_IDLE, place] = 27 - rough_log2(age + 30)
+            table[OWN_NEWEST, place] = 1 / (1 + back)
+        table[OWN_OLDEST, place] = 1 / (1 + event)
         daily = quick_exp2(-age / DAY)
         table[OWN_LAST, place] += quick_exp2(-1.0 * back)
         table[OWN_RECENT, place] += quick_exp2(-back / 12)

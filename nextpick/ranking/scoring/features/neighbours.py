@@ -15,10 +15,21 @@ from nextpick.ranking.scoring.features.scales import (
     SPANS,
     compress,
 )
+from nextpick.ranking.visitor.gru import BEHAVIOR, ITEM
 
 LINKS = ("near_after", "near_before", "far_after", "far_before", "two_steps", "cosine")
 LINK_COUNT = len(LINKS)
-NAMES = [f"{link}_{span}" for span in SPANS for link in LINKS]
+# The visitor's latest target events are linked to a candidate through everybody's events, and
+# through the target events alone.
+TARGET_LINKS = ("far_after", "two_steps", "cosine")
+TARGET_COLUMNS = np.array([LINKS.index(link) for link in TARGET_LINKS])
+NAMES = [
+    *(f"{link}_{span}" for span in SPANS for link in LINKS),
+    *(f"{link}_{way}" for way in ("from_targets", "among_targets") for link in TARGET_LINKS),
+]
+FROM_TARGETS = len(SPANS) * LINK_COUNT
+AMONG_TARGETS = FROM_TARGETS + len(TARGET_LINKS)
+LATEST_TARGETS = 12
 AT_ONCE = 64
 
 
@@ -59,3 +70,24 @@ def linked(
             for place in range(len(values)):
                 values[place] = sums[place, span, link]
             compress(values, 0.004)
+
+
+@kernel
+def linked_to_targets(
+    table: np.ndarray, catalog: CatalogArrays, neighbours: Neighbours, history: np.ndarray
+) -> None:
+    marks, (starts, rows, links), seeds = catalog.marks, neighbours, 0
+    for event in range(len(history) - 1, -1, -1):
+        if history[event, BEHAVIOR] != 0:
+            continue
+        row = catalog.row_of[catalog.leader[int(history[event, ITEM])]]
+        if row < len(starts) - 1:
+            for entry in range(starts[row], starts[row + 1]):
+                place = marks[np.uint32(rows[entry])]
+                for link in range(len(TARGET_COLUMNS) if place != FREE else 0):
+                    table[link, place] += links[entry, TARGET_COLUMNS[link]]
+        seeds += 1
+        if seeds == LATEST_TARGETS:
+            break
+    for link in range(len(TARGET_COLUMNS)):
+        compress(table[link], 0.004)

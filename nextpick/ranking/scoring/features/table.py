@@ -20,6 +20,11 @@ from nextpick.ranking.scoring.features import (
 )
 from nextpick.ranking.scoring.features import history as history_features
 from nextpick.ranking.scoring.features import neighbours as neighbour_features
+from nextpick.ranking.scoring.features.neighbours import (
+    AMONG_TARGETS,
+    FROM_TARGETS,
+    linked_to_targets,
+)
 from nextpick.ranking.scoring.features.scales import SPAN_LENGTH
 from nextpick.ranking.visitor.gru import ITEM
 
@@ -52,10 +57,12 @@ HISTORY, TRENDING, ATTRIBUTES, CONTENT, NEIGHBOURS, GRU, MBCCL, FUNNEL, CONTEXT 
 def feature_table(
     catalog: CatalogArrays,
     neighbours: Neighbours,
+    target_neighbours: Neighbours,
     codes: Codes,
     behavior_weights: np.ndarray,
     audience: np.ndarray,
     conversions: np.ndarray,
+    habits: np.ndarray,
     trends: np.ndarray,
     products: np.ndarray,
     history: np.ndarray,
@@ -84,18 +91,24 @@ def feature_table(
         prefetch(audience, product, product + 1)
     _mark_variants(catalog, products, True)
     history_features.own_history(table[HISTORY], catalog, history)
-    neighbour_features.linked(table[NEIGHBOURS], catalog, neighbours, recent)
+    links = table[NEIGHBOURS]
+    neighbour_features.linked(links, catalog, neighbours, recent)
+    if len(query) and len(target_neighbours.rows):
+        linked_to_targets(links[FROM_TARGETS:], catalog, neighbours, history)
+        linked_to_targets(links[AMONG_TARGETS:], catalog, target_neighbours, history)
     _mark_variants(catalog, products, False)
     trending.shares_and_age(table[TRENDING], catalog, trends, products, clock)
     attributes.alike(table[ATTRIBUTES], catalog, products, recent, history)
     content.by_content(table[CONTENT], catalog, products, recent)
     if len(query):
         funnel.converts(table[FUNNEL], table[HISTORY], catalog, conversions, products)
+        funnel.habits(table[FUNNEL], catalog, habits, products)
         gru.by_gru(table[GRU], catalog, codes, audience, products, recent, query)
         mbccl.by_mbccl(
             table[MBCCL], catalog, codes, behavior_weights, products, recent, history, taste
         )
     context.situation(table[CONTEXT], catalog, trends, history, recent, clock)
+    context.own_funnel(table[CONTEXT], catalog, history)
     return table
 
 

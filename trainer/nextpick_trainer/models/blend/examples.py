@@ -8,6 +8,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from nextpick.ranking import pipeline
+from nextpick.ranking.model_parts import Neighbours
 from nextpick.ranking.plan import NO_VECTOR
 from nextpick.ranking.query import Query
 from nextpick.ranking.retrieval.candidates import PRODUCT
@@ -40,7 +41,7 @@ EARLIER_EVENTS = 1_000_000
 # Without the models: no vectors, and no neighbours.
 BLIND = FOR_YOU._replace(
     quotas=quotas(history=40, trending=36),
-    neighbours=lambda arrays: arrays.neighbours._replace(starts=arrays.neighbours.starts[:1]),
+    neighbours=lambda _: Neighbours.none(),
 )
 
 

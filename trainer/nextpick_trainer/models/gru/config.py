@@ -12,6 +12,8 @@ class Sizes(NamedTuple):
     hidden: int
     dropout: float
     batch_events: int
+    item_dropout: float
+    id_rate: float  # of the learning rate: a row-wise step follows the gradient closely
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class GruConfig:
     width: int | None = None
     hidden: int | None = None
     dropout: float | None = None
-    item_dropout: float = 0.1
+    item_dropout: float | None = None
     lookahead: float = 0.3  # the weight of the item after next, and so on, in the loss
     negatives: int = 1024
     batch_events: int | None = None
@@ -36,18 +38,26 @@ class GruConfig:
         sizes = self.width, self.hidden, self.negatives, self.batch_events, self.epochs
         if any(n is not None and n <= 0 for n in (*sizes, self.patience, self.learning_rate)):
             raise ValueError("sizes, counts and the learning rate must be above 0")
-        if not all(0 <= n < 1 for n in (self.dropout or 0, self.item_dropout, self.lookahead)):
+        if not all(0 <= (n or 0) < 1 for n in (self.dropout, self.item_dropout, self.lookahead)):
             raise ValueError("dropout and lookahead must be at least 0 and below 1")
 
     def sized_for(self, events: int, rows: int) -> Sizes:
-        """Many events for each item can teach a wide model; few call for more dropout."""
+        """Many events for each item can teach a wide model; few call for more dropout.
+
+        In a small catalogue wide vectors cost little, so there they need fewer events.
+        """
         density = max(events / rows, 1)
-        is_rich = events >= 300_000 and density >= 40
-        width = self.width or (128 if is_rich else 64)
+        is_long = events >= 300_000  # a shorter log is learned by heart in a few epochs
+        is_rich = is_long and density >= 40
+        item_dropout = 0 if is_long else 0.1
+        is_wide = is_rich or (events >= 100_000 and rows <= 60_000)
+        width = self.width or (128 if is_wide else 64)
         dropout = float(np.interp(math.log10(density), [1.2, 2.5], [0.4, 0.12]))
         return Sizes(
             width,
-            self.hidden or width,
+            self.hidden or self.width or (128 if is_rich else 64),
             dropout if self.dropout is None else self.dropout,
-            self.batch_events or (2_048 if is_rich else 1_024),
+            self.batch_events or (2_048 if is_long else 1_024),
+            item_dropout if self.item_dropout is None else self.item_dropout,
+            0.7 if is_long else 0.35,
         )

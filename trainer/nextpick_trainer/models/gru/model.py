@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nextpick.ranking.visitor.gru import PAUSES
+from nextpick.ranking.visitor.gru import PAUSES, SHORTEST_ITEM
 from nextpick_trainer.data.log import Log, Tokens
 from nextpick_trainer.models.content import ContentVectors
 from nextpick_trainer.models.gru.config import GruConfig, Sizes
@@ -13,6 +13,9 @@ from nextpick_trainer.models.gru.windows import Batch
 from nextpick_trainer.models.layers import as_matrix, dropout, linear, shaped_like
 
 INITIAL_SPREAD = 0.02
+# All items' vectors have this length, so that a rare item competes with a popular one by its
+# direction alone. Free lengths rank worse on sparse logs, and take twice the epochs.
+ITEM_LENGTH = 1.5
 # How often an item is shown without its id, so that attributes alone can stand for a new one.
 AS_NEW = 0.03
 AS_NEW_WITH_CONTENT = 0.15  # words and meaning can stand for it far better
@@ -51,9 +54,9 @@ class NextItemModel(nn.Module):
 
     def __init__(self, log: Log, config: GruConfig, sizes: Sizes) -> None:
         super().__init__()
-        width, hidden, self.dropout, _ = sizes
+        width, hidden, self.dropout = sizes.width, sizes.hidden, sizes.dropout
         self.precision = torch.float32  # of the products of matrices
-        self.item_dropout = config.item_dropout
+        self.item_dropout = sizes.item_dropout
         self.ids = _table(log.row_count, width)
         self.register_buffer("known", torch.zeros(log.row_count, dtype=torch.bool))
         self.item_attributes = AttributeVectors(log.row_tokens, width)
@@ -81,7 +84,8 @@ class NextItemModel(nn.Module):
             vectors = vectors + self.item_attributes(rows)
         if self.content:
             vectors = vectors + self.content(rows)
-        return self._drop(vectors, self.item_dropout)
+        lengths = torch.linalg.vector_norm(vectors, dim=1, keepdim=True).clamp(min=SHORTEST_ITEM)
+        return self._drop(vectors * (ITEM_LENGTH / lengths), self.item_dropout)
 
     def forward(self, batch: Batch, items: Tensor) -> Tensor:
         """The query before each event, and after the last: [windows, steps + 1, width].

@@ -25,16 +25,19 @@ from nextpick_trainer.models.weights import Weights, carry_into
 
 VALIDATION_EVENTS = 6_000
 VALIDATION_RIVALS = 20_000
-AVERAGING_EPOCHS = 2.0
+# The running mean of the weights covers the shorter of these.
+AVERAGING_EPOCHS, AVERAGING_STEPS = 2.0, 400
 # A batch meets few rows of a large catalogue. Lest they be forgotten between two meetings, they
 # decay by a whole step only once there has been an event for every so many rows.
 ROWS_PER_STEP_EVENT = 40
-# A row-wise step follows the gradient more closely than AdamW's, and at the full rate overfits.
-ID_RATE = 0.7
 # Epochs of the refit, for each epoch of the fit and for the share of events that it adds.
 REFIT_EFFORT = 3.5
-# A smaller gain on validation is kept, but is not worth waiting for.
-LEAST_PROGRESS = 1.002
+REFIT_REPLAY = 3  # other visitors, for each who has new events
+# An epoch must gain this share on validation for each million events, but within these bounds.
+# A smaller gain is kept, but is not worth waiting for.
+LEAST_PROGRESS, PROGRESS_BOUNDS = 0.005, (0.002, 0.03)
+# Patience also ends after so many events: an epoch of a long log tells as much as many short ones.
+PATIENT_EVENTS = 250_000
 # After a warm start: passes over the new events, and the share of the learning rate.
 CATCH_UP_PASSES = 2
 CATCH_UP_RATE = 0.15
@@ -79,7 +82,7 @@ class GruTrainer:
         ids_time = min(1, ROWS_PER_STEP_EVENT * self.batch_events / log.row_count)
         self.optimizer = Optimizer(self.learner, [group], ids_time)
         self.model = cast(NextItemModel, self.optimizer.mean)
-        self.optimizer.row_rates = self.model.ids.new_full((log.row_count,), ID_RATE)
+        self.optimizer.row_rates = self.model.ids.new_full((log.row_count,), sizes.id_rate)
         self.learner.precision = training_precision(device)
         self.steps = 0
         self.best_epoch, self.held_out_share = 0, 0.0
@@ -94,6 +97,8 @@ class GruTrainer:
             self.rng.permutation(np.flatnonzero(training.row_events))[:VALIDATION_RIVALS]
         )
         best, kept, stale = 0.0, None, 0
+        patience = min(self.config.patience, PATIENT_EVENTS / max(self.events, 1))
+        least_progress = self._least_progress()
         with self.optimizer.learning():
             for epoch in range(1, self.config.epochs + 1):
                 self._epoch(training, learned, deadline)
@@ -102,25 +107,25 @@ class GruTrainer:
                     self.best_epoch = epoch
                 else:
                     logger.info("GRU epoch %d: validation NDCG %.4f", epoch, gain)
-                    stale = 0 if gain > best * LEAST_PROGRESS else stale + 1
+                    stale = 0 if gain > best * (1 + least_progress) else stale + 1
                     if gain > best:
                         kept = None  # so that two copies are never held
                         best, self.best_epoch = gain, epoch
                         kept = copy.deepcopy(self.model.state_dict())
-                if stale >= self.config.patience or _has_passed(deadline):
+                if stale >= patience or _has_passed(deadline):
                     break
         if kept is not None:
             self.model.load_state_dict(kept)
 
-    def refit(self, deadline: float) -> None:
-        """Brings the model up to date on the whole log."""
-        everything = np.ones(len(self.log), bool)
-        training = self._training_events(everything)
-        epochs = max(2, round(self.best_epoch * REFIT_EFFORT * self.held_out_share))
-        with self.optimizer.learning():
-            for _ in range(epochs):
-                if not _has_passed(deadline):
-                    self._epoch(training, everything, deadline)
+    def refit(self, new: np.ndarray, deadline: float) -> None:
+        """Brings the model up to date with the `new` events, which `fit` held out."""
+        training = self._training_events(np.ones(len(new), bool))
+        active_share = self._active_share(new)
+        covered = float(np.clip((1 + REFIT_REPLAY) * active_share, 1e-9, 1))
+        fewest = 2 if self.events * covered < PATIENT_EVENTS else 1
+        passes = round(self.best_epoch * REFIT_EFFORT * self.held_out_share / covered)
+        replayed_share = REFIT_REPLAY * active_share / max(1 - active_share, 1e-9)
+        self._revisit(training, new, replayed_share, max(fewest, passes), deadline)
 
     def resume(self, weights: Weights) -> None:
         carry_into(self.model, weights)
@@ -131,16 +136,11 @@ class GruTrainer:
 
         It reads only the events marked in `learned`.
         """
-        log, new = self.log, new & learned
+        new = new & learned
         training = self._training_events(learned)
         newness = self._row_events(new) / training.row_events.clip(1)
         self.optimizer.row_rates = self.model.ids.new_tensor(1 + NEWCOMER_RATE * newness**2)
-        lengths = np.diff(log.starts)
-        active_share = len(np.unique(log.visitor[new])) / max(int(np.count_nonzero(lengths)), 1)
-        with self.optimizer.learning():
-            for _ in range(CATCH_UP_PASSES):
-                replayed = self.rng.random(log.visitor_count) < active_share
-                self._epoch(training, new | replayed.repeat(lengths), deadline)
+        self._revisit(training, new, self._active_share(new), CATCH_UP_PASSES, deadline)
 
     def item_vectors(self) -> np.ndarray:
         """The vectors that are served: [rows, width]."""
@@ -148,6 +148,32 @@ class GruTrainer:
         for rows in torch.arange(len(vectors)).split(ROWS_AT_ONCE):
             vectors[rows.numpy()] = self.model.item_vectors(rows.to(self.device)).cpu().numpy()
         return vectors
+
+    def _active_share(self, new: np.ndarray) -> float:
+        """The share of the visitors who have `new` events, over all processes."""
+        counts = len(np.unique(self.log.visitor[new])), np.count_nonzero(np.diff(self.log.starts))
+        active, everyone = distributed.total(np.array(counts))
+        return float(active / max(everyone, 1))
+
+    def _revisit(
+        self, training: TrainingEvents, new: np.ndarray, share: float, passes: int, deadline: float
+    ) -> None:
+        """Each pass has the windows with `new` events, and a random `share` of the visitors."""
+        lengths = np.diff(self.log.starts)
+        with self.optimizer.learning():
+            for _ in range(passes):
+                replayed = self.rng.random(len(lengths)) < share
+                self._epoch(training, new | replayed.repeat(lengths), deadline)
+                if _has_passed(deadline):
+                    break
+
+    def _least_progress(self) -> float:
+        """The GRU names only unvisited items, so its gain counts for the targets among those."""
+        is_target = self.log.behavior == 0
+        counts = np.count_nonzero(is_target), np.count_nonzero(is_target & self.windows.wanted)
+        targets, unvisited = distributed.total(np.array(counts)) + 1
+        cost = self.events / 1e6 * targets / unvisited
+        return float(np.clip(LEAST_PROGRESS * cost, *PROGRESS_BOUNDS))
 
     def _training_events(self, learned: np.ndarray) -> TrainingEvents:
         log = self.log
@@ -179,7 +205,9 @@ class GruTrainer:
                 )
                 (loss / self.batch_events).backward()
             self.steps += 1
-            self.optimizer.step(min(AVERAGING_EPOCHS * epoch_steps, self.steps / 5))
+            self.optimizer.step(
+                min(AVERAGING_EPOCHS * epoch_steps, AVERAGING_STEPS, self.steps / 5)
+            )
         self.optimizer.sweep()
         if not all(weights.sum().isfinite() for weights in self.model.parameters()):
             raise UserError("the GRU diverged (NaN); lower gru.learning_rate in the config")
