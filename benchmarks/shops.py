@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks.commands import Cost, nextpick
 from nextpick.db.database import Database
@@ -61,10 +63,14 @@ def build(settings: Settings, size: Size) -> Iterator[tuple[str, Cost]]:
 def write_files(folder: Path, size: Size, more: float) -> tuple[Path, Path, Path]:
     """The events, the share `more` that comes after them, and the items."""
     old, new, items = (folder / f"{name}.parquet" for name in ("old", "new", "items"))
-    events = synthetic_events(size.items, size.lengths())
+    events = pa.table(synthetic_events(size.items, size.lengths()))
     cut = round(len(events) / (1 + more))
-    events[:cut].to_parquet(old)
-    events[cut:].to_parquet(new)
+    # With the ids as categories, each row group would hold all of them.
+    plain = pa.schema(dict.fromkeys(events.column_names, pa.string()) | {"timestamp": pa.int64()})
+    for path, part in (old, events[:cut]), (new, events[cut:]):
+        with pq.ParquetWriter(path, plain) as writer:
+            for batch in part.to_batches(1_000_000):
+                writer.write_batch(batch.cast(plain))
     synthetic_items(size.items).to_parquet(items)
     return old, new, items
 
