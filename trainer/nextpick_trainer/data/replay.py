@@ -16,6 +16,7 @@ from nextpick.ranking.state import RankingState
 from nextpick.ranking.visitor.visitor import Visitor
 from nextpick.records import Event
 from nextpick_trainer.data.dataset import Dataset
+from nextpick_trainer.data.disk import page_out
 
 UNMET = -1
 KEPT_VISITORS = 20_000
@@ -56,6 +57,7 @@ class Replay:
         self._visitors: dict[int, Progress] = {}
         # Any other item is unknown until its first event.
         self._offer(np.flatnonzero(dataset.items.listed))
+        page_out()
 
     def advance(self, known: int) -> None:
         """Lets the trends and the clock know the first `known` events. They cannot go back."""

@@ -1,5 +1,6 @@
 """Choosing and tuning the FAISS indexes at export."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -15,9 +16,9 @@ from nextpick.ranking.retrieval.search import (
     FaissSearcher,
     Searcher,
     has_faiss,
-    open_searcher,
 )
 from nextpick_trainer.data.dataset import Dataset
+from nextpick_trainer.data.disk import page_out
 from nextpick_trainer.data.replay import Replay
 
 # How much of the served top ten must equal exact search's, once this index is in use too.
@@ -38,8 +39,8 @@ Serve = Callable[[dict[str, Searcher]], list[list[str]]]
 class _Exact:
     """The same queries come in every trial, and exact search is the slow part."""
 
-    def __init__(self, vectors: np.ndarray) -> None:
-        self._searcher = open_searcher(vectors, None, "cpu")
+    def __init__(self, searcher: Searcher) -> None:
+        self._searcher = searcher
         self._found: dict[tuple[bytes, int], np.ndarray] = {}
 
     def search(self, queries: np.ndarray, count: int) -> np.ndarray:
@@ -52,8 +53,10 @@ def add_indexes(model: Model, dataset: Dataset, seed: int) -> dict[str, Any]:
     """Raises the search effort until real lists agree with exact search; returns what was found."""
     if not _needs_indexes(model):
         return {"kind": "exact"}
-    serve, found = _sampled_lists(model, dataset, seed), {}
-    searchers: dict[str, Searcher] = {n: _Exact(v) for n, v in model.searched.items()}
+    everything = np.ones(len(dataset.log), bool)
+    replay = Replay(dataset, dataclasses.replace(model, indexes={}), everything, "cpu")
+    searchers: dict[str, Searcher] = {n: _Exact(s) for n, s in replay.state.searchers.items()}
+    serve, found = _sampled_lists(replay, seed), {}
     exact = serve(searchers)
     for name, enough in AGREEMENT.items():
         vectors, built = model.searched[name], dict[int, Any]()
@@ -104,6 +107,7 @@ def build_index(vectors: np.ndarray, bits: int, seed: int, cells: Any = None) ->
     """`cells` is the quantizer of another index of these vectors."""
     import faiss
 
+    page_out()
     lists, width = _lists(vectors), vectors.shape[1]
     codes = "SQ8" if bits == 8 or width % 2 else f"PQ{width * bits // 4}x4fs"
     index: Any = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
@@ -137,10 +141,9 @@ def _saved(index: Any, probes: int) -> Index:
     return Index(faiss.serialize_index(index), probes)
 
 
-def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Serve:
+def _sampled_lists(replay: Replay, seed: int) -> Serve:
     """Half of the sampled visitors have just opened a random item, which is the harder query."""
-    log, rng = dataset.log, np.random.default_rng(seed)
-    replay = Replay(dataset, model, np.ones(len(log), bool), "cpu")
+    dataset, log, rng = replay.dataset, replay.dataset.log, np.random.default_rng(seed)
     replay.advance(len(log))
     numbers = rng.permutation(log.visitor_count)[:SAMPLED_VISITORS]
     opened = rng.integers(log.row_count, size=len(numbers))
@@ -151,6 +154,7 @@ def _sampled_lists(model: Model, dataset: Dataset, seed: int) -> Serve:
     visitors = [replay.visitor(number, log.starts[number + 1]) for number in numbers]
 
     def serve(searchers: dict[str, Searcher]) -> list[list[str]]:
+        page_out()
         for visitor in visitors:
             visitor.suggested = None
         replay.state.searchers = searchers

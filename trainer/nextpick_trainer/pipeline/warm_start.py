@@ -15,7 +15,7 @@ from nextpick.artifacts import Artifacts
 from nextpick.db.database import Database, Head
 from nextpick.errors import UserError
 from nextpick.ranking.catalog.tokens import Tokenizer
-from nextpick.ranking.model import Model
+from nextpick.ranking.model import FORMAT, Model
 from nextpick.records import DAY
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.content.config import TextConfig
@@ -59,7 +59,7 @@ class Lineage(NamedTuple):
         width, hidden, *_ = config.gru.sized_for(len(log), log.row_count)
         meanings = log.behaviors, head.rules.repeats, head.rules.negative, head.rules.ignored
         recipe = orjson.dumps(
-            [dataclasses.replace(config, shop=None), seed, width, hidden, meanings]
+            [dataclasses.replace(config, shop=None), seed, width, hidden, meanings, FORMAT]
         )
         limit = None if math.isinf(seconds) else seconds
         return cls(
@@ -129,7 +129,8 @@ def _lineage(about: dict[str, Any], dataset: Dataset, head: Head, fresh: Lineage
     allowed, was_allowed = (each.time_limit or math.inf for each in (fresh, lineage))
     causes = {
         "no event is new": arrival.max() <= about["last_event"],
-        "the config, seed, behaviors or model size have changed": lineage.recipe != fresh.recipe,
+        "the config, seed, behaviors, model size or model format have changed": lineage.recipe
+        != fresh.recipe,
         "there is more time than the live version had": allowed > MORE_TIME * was_allowed,
         f"the log has grown by over {MOST_GROWTH:.0%} since the last fresh start": (
             np.count_nonzero(arrival > lineage.last_event) > MOST_GROWTH * lineage.events
