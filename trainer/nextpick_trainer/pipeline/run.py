@@ -32,8 +32,9 @@ from nextpick_trainer.pipeline.release_gate import ReleaseGate, gate_seconds
 from nextpick_trainer.pipeline.results import record_result, record_start, recording_failure
 from nextpick_trainer.pipeline.schedule import prune_or_warn
 
-# Indexing and publishing take about this many times as long as reading the log did.
-EXPORT_PER_READING = 2.0
+# Indexing and publishing take about this many times as long as reading the log did. They follow
+# the catalogue, so only the reading of so many events an item counts.
+EXPORT_PER_READING, EVENTS_AN_ITEM = 2.0, 100
 EXPORT_SECONDS = 0.7
 
 logger = logging.getLogger(__name__)
@@ -94,7 +95,10 @@ def _publish(
     dataset = snapshot.dataset(target, live_target(artifacts))
     del snapshot
     page_out()
-    reserve = EXPORT_SECONDS + EXPORT_PER_READING * (time.monotonic() - began)
+    reading = (time.monotonic() - began) * min(
+        EVENTS_AN_ITEM * len(dataset.items) / stored_events, 1
+    )
+    reserve = EXPORT_SECONDS + EXPORT_PER_READING * reading
     reserve += gate_seconds(dataset, deadline - began)
     start, lineage = None, warm_start.Lineage.new(dataset, head, config, seed, deadline - began)
     try:
