@@ -14,6 +14,7 @@ from nextpick.records import HOUR
 from nextpick_trainer.data.disk import spool
 from nextpick_trainer.data.log import Log, first_few, grouped
 from nextpick_trainer.data.people import within_limit
+from nextpick_trainer.models.carried import Carried, Earlier, carry_over, copy_carried
 
 # Items further apart than this in a history are not paired, which keeps the work linear.
 REACH = 200
@@ -47,13 +48,16 @@ class NeighboursConfig:
             raise ValueError("count must be at least 1")
 
 
-def find_neighbours(log: Log, config: NeighboursConfig) -> Neighbours:
+def find_neighbours(
+    log: Log, config: NeighboursConfig, earlier: Earlier | None = None
+) -> Neighbours:
     """A pair that one visitor has shown counts, since a sparse log has few others."""
     first = within_limit(log, log.is_first())
     count = config.count or int(np.clip(ENTRIES // log.row_count, 32, 256))
     visitor = log.visitor[first]
     runs = Runs.of(visitor, visitor, log.row[first], log.row_count)
-    return _joined(_parts(runs, count, 1, _steps(runs)))
+    carried = carry_over(log, first, earlier)
+    return _joined(_parts(runs, count, 1, carried, _steps(runs, carried)))
 
 
 def find_target_neighbours(log: Log, config: NeighboursConfig) -> Neighbours:
@@ -63,7 +67,7 @@ def find_target_neighbours(log: Log, config: NeighboursConfig) -> Neighbours:
     return find_neighbours(log.select(is_target), config)
 
 
-def _steps(runs: "Runs") -> Neighbours:
+def _steps(runs: "Runs", carried: Carried) -> Neighbours:
     """Its one link is the chance of a step from an item to each of its neighbours."""
 
     def chances(part: Neighbours) -> Neighbours:
@@ -72,7 +76,7 @@ def _steps(runs: "Runs") -> Neighbours:
         weights /= np.bincount(owner, weights)[owner] + 0.3
         return part._replace(links=weights[:, None])
 
-    return _joined(map(chances, _parts(runs, STEP_NEIGHBOURS, 1)), 1)
+    return _joined(map(chances, _parts(runs, STEP_NEIGHBOURS, 1, carried)), 1)
 
 
 def find_baskets(log: Log) -> Neighbours:
@@ -89,7 +93,7 @@ def find_baskets(log: Log) -> Neighbours:
     everything = np.ones(len(lines), bool)
     lines = lines[first_few(basket[lines], row[lines], log.row_count, everything, 1)]
     runs = Runs.of(visitor[lines], basket[lines], row[lines], log.row_count)
-    return _joined(_parts(runs, BASKET_NEIGHBOURS, FEWEST_PEOPLE))
+    return _joined(_parts(runs, BASKET_NEIGHBOURS, FEWEST_PEOPLE, carry_over(log, bought, None)))
 
 
 class Runs(NamedTuple):
@@ -111,7 +115,7 @@ class Runs(NamedTuple):
 
 
 def _parts(
-    runs: Runs, count: int, fewest: int, steps: Neighbours | None = None
+    runs: Runs, count: int, fewest: int, carried: Carried, steps: Neighbours | None = None
 ) -> Iterator[Neighbours]:
     """`fewest` is how many visitors a pair needs. `steps` lead to neighbours' neighbours."""
     rows = len(runs.people)
@@ -120,7 +124,7 @@ def _parts(
     via = steps.starts, steps.rows, steps.links.ravel()
     for first in range(0, rows, ROWS_AT_ONCE):
         last = min(first + ROWS_AT_ONCE, rows)
-        yield Neighbours(*_link(*runs, first, last, count, fewest, *via))
+        yield Neighbours(*_link(*runs, first, last, count, fewest, carried, *via))
 
 
 def _joined(parts: Iterable[Neighbours], width: int = LINK_COUNT) -> Neighbours:
@@ -146,12 +150,13 @@ def _link(
     last_item: int,
     count: int,
     fewest: int,
+    carried: Carried,
     via_starts: np.ndarray,
     via_rows: np.ndarray,
     steps: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, items = len(starts) - 1, last_item - first_item
-    room = min(count, rows) * min(items, len(row))
+    room = min(count, max(rows, len(carried.number))) * items
     ends, kept_rows = np.zeros(items + 1, np.int64), np.empty(room, np.int32)
     kept_links = np.empty((room, LINK_COUNT), np.float32)
     sums, met = np.zeros((rows, LINK_COUNT), np.float32), np.empty(rows + 1, np.int32)
@@ -159,7 +164,11 @@ def _link(
     # Each visitor has one turn at each item, and counts once for a pair in it.
     turn, last_turn = 0, np.zeros(rows, np.int64)
     for item in range(first_item, last_item):
-        found, whose = 0, -1
+        found, whose, end = 0, -1, ends[item - first_item]
+        if carried.source[item] >= 0:
+            size = copy_carried(carried, item, kept_rows[end : end + count], kept_links[end:])
+            ends[item - first_item + 1] = end + size
+            continue
         # An item's places and neighbours are scattered, so they are asked for ahead.
         for via in via_rows[via_starts[item] : via_starts[item + 1]]:
             prefetch(via_rows, via_starts[via], via_starts[via + 1])
@@ -198,7 +207,6 @@ def _link(
             for link in range(LINK_COUNT):
                 total += STRENGTH[link] * sums[other, link]
             strength[at] = total * is_shared
-        end = ends[item - first_item]
         for at in best(strength[:found], count):
             if strength[at] == 0:
                 break

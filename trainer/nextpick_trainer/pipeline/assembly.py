@@ -16,6 +16,7 @@ from nextpick.ranking.visitor.visitor import taste_key
 from nextpick_trainer.content.rows import content_tables
 from nextpick_trainer.data.dataset import Dataset
 from nextpick_trainer.data.disk import all_on_disk, on_disk, page_out
+from nextpick_trainer.models.carried import Earlier
 from nextpick_trainer.models.funnel import count_conversions, count_habits
 from nextpick_trainer.models.gru.model import ITEM_LENGTH
 from nextpick_trainer.models.gru.trainer import GruTrainer
@@ -34,10 +35,12 @@ def assemble(
     gru: GruTrainer,
     mbccl: Embeddings,
     neighbours: NeighboursConfig,
+    earlier: Earlier | None = None,
 ) -> Model:
     """A model of the events marked in `learned`, with the prior for a blend."""
     page_out()
     log, network = dataset.log.select(learned), gru.model
+    earlier = earlier and earlier._replace(seen=earlier.seen[learned])
     holders = np.asarray(log.row_tokens.matrix.sum(0))
     vectors, hashes = on_disk(gru.item_vectors()), dataset.items.hashes
     audience = np.bincount(log.row[log.is_first()], minlength=log.row_count).astype(np.float32)
@@ -62,7 +65,7 @@ def assemble(
         codes,
         _gru(gru),
         taste,
-        find_neighbours(log, neighbours),
+        find_neighbours(log, neighbours, earlier),
         find_baskets(log),
         Blend.linear(PRIOR),
         Blend.linear(PRIOR_AGAIN),

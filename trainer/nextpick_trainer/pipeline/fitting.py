@@ -19,6 +19,7 @@ from nextpick_trainer.data.replay import Replay
 from nextpick_trainer.data.unordered import is_unordered, leave_one_out
 from nextpick_trainer.models.blend.examples import Examples, collect_examples
 from nextpick_trainer.models.blend.fitting import fit_blend
+from nextpick_trainer.models.carried import Earlier
 from nextpick_trainer.models.mbccl.trainer import Embeddings
 from nextpick_trainer.models.weights import Weights
 from nextpick_trainer.pipeline.assembly import assemble, with_trends
@@ -133,14 +134,16 @@ def fit_model(
     networks = Networks.start(
         log.select(counted), held_out[counted], earlier, refits, config, seed, device
     )
-    if earlier and not refits:
+    kept = None
+    if start and earlier and not refits:
+        kept = Earlier(start.model.arrays.neighbours, earlier.rows, start.earlier.seen)
         now, share = time.monotonic(), max(1 - earlier.seen.mean(), LEAST_TIME_SHARE)
         budget = Budget(now + share * (deadline - now), STAGES_WITHOUT_REFIT)
     else:
         budget = Budget(deadline, WARM_STAGES if start else STAGES)
 
     def assembled(events: np.ndarray, embeddings: Embeddings) -> Model:
-        return assemble(dataset, events, networks.gru, embeddings, config.neighbours)
+        return assemble(dataset, events, networks.gru, embeddings, config.neighbours, kept)
 
     logger.info("fitting the GRU and MBCCL")
     embeddings = networks.fit(budget)

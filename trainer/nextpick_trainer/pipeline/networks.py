@@ -51,6 +51,7 @@ class PreviousWeights(NamedTuple):
     gru: Weights
     mbccl: Weights
     seen: np.ndarray  # [events]: those that the weights were learned from
+    rows: np.ndarray  # [rows]: each one's number in the live version, or -1
 
 
 class Share(NamedTuple):

@@ -168,7 +168,7 @@ def _renumber(saved: dict[str, np.ndarray], model: Model, dataset: Dataset) -> P
     if len(mbccl["token_weight"]):
         tables["token_weight"] = _joined(of_users, of_items, len(model.user_tokenizer.tokens))
     mbccl |= {name: renumbered(mbccl[name], places) for name, places in tables.items()}
-    return PreviousWeights(gru, mbccl, seen)
+    return PreviousWeights(gru, mbccl, seen, rows)
 
 
 def _token_places(before: Tokenizer, now: Tokenizer, held: Tokens) -> np.ndarray:
