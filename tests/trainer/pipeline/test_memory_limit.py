@@ -40,7 +40,7 @@ def snapshot(trained_home):
 
 def need(snapshot, share=1.0):
     events = int(share * len(snapshot.events))
-    return memory_limit.needed_bytes(events, 300, len(snapshot.items), CONFIG)
+    return memory_limit.needed_bytes(events, 300, len(snapshot.items), CONFIG, has_content=True)
 
 
 def test_a_log_that_fits_is_learned_whole(snapshot, leave_free):
@@ -68,6 +68,13 @@ def test_a_catalogue_that_is_too_large_loses_its_unvisited_items(snapshot, leave
     larger = dataclasses.replace(snapshot, items=[*snapshot.items, *unvisited])
     fitted, _ = memory_limit.fit_in_memory(larger, CONFIG)
     assert len(fitted.events) == len(snapshot.events) and len(fitted.items) <= len(snapshot.items)
+
+
+def test_the_items_texts_count(snapshot, leave_free):
+    leave_free(need(snapshot) - 1)
+    bare = dataclasses.replace(snapshot, items=[Item(item.item_id) for item in snapshot.items])
+    assert memory_limit.fit_in_memory(snapshot, CONFIG)[1]
+    assert not memory_limit.fit_in_memory(bare, CONFIG)[1]
 
 
 def test_with_no_room_for_any_model_training_stops_with_the_cause(snapshot, leave_free):

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,12 @@ import pandas as pd
 
 from nextpick.cores import cgroups
 from nextpick.errors import UserError
+from nextpick.ranking.content.words import SAMPLED_OWNERS, find_free_text
+from nextpick.ranking.scoring.features.table import FEATURE_COUNT
+from nextpick.records import Item
 from nextpick_trainer.config import TrainingConfig
 from nextpick_trainer.data.dataset import find_owners, id_codes
+from nextpick_trainer.data.items import ItemTable
 from nextpick_trainer.data.people import visitor_limit
 from nextpick_trainer.data.snapshot import Snapshot
 
@@ -21,11 +27,12 @@ MEMINFO = Path("/proc/meminfo")
 # A cgroup's limit, and the line of its memory.stat for what cannot be paged out; v2, then v1.
 CGROUP_FILES = {"memory.max": "anon", "memory.limit_in_bytes": "total_rss"}
 # Bytes that a training adds to a process that has read the log, from its measured peaks.
-FIXED_BYTES = 200e6
-BYTES_AN_EVENT, BYTES_A_VISITOR, BYTES_AN_ITEM, BYTES_A_LIST = 60, 200, 1_500, 7_500
-# The peak is either in MBCCL's graph or in assembling and replaying a model.
+FIXED_BYTES = 500e6
+BYTES_AN_EVENT, BYTES_A_VISITOR, BYTES_AN_ITEM, BYTES_OF_CONTENT = 5, 50, 150, 1_700
+# The peak is in sorting or counting the log, in MBCCL's graph, or in replaying a model.
+SORTING_BYTES_AN_EVENT = 50
 GRAPH_BYTES_AN_EVENT, GRAPH_BYTES_A_NODE, GRAPH_BYTES_A_SEAT, SEATS_A_NODE = 150, 1_000, 800, 3
-MODEL_BYTES_AN_ITEM = 2_500
+MODEL_BYTES_AN_ITEM, BYTES_A_LIST = 1_200, 100 * FEATURE_COUNT
 SHRINK = 0.8  # each try keeps this share of the events of the one before
 FEWEST_EVENTS = 10_000
 
@@ -44,14 +51,25 @@ def free_bytes() -> float:
     return min(free)
 
 
-def needed_bytes(events: int, visitors: int, items: int, config: TrainingConfig) -> float:
+def needed_bytes(
+    events: int, visitors: int, items: int, config: TrainingConfig, has_content: bool = False
+) -> float:
     in_graph = min(events, config.mbccl.graph_events)
     nodes = items + visitors * in_graph / max(events, 1)
     graph = GRAPH_BYTES_AN_EVENT * in_graph + GRAPH_BYTES_A_NODE * nodes
     graph += GRAPH_BYTES_A_SEAT * min(SEATS_A_NODE * nodes, in_graph)  # a node's, in one behavior
     model = MODEL_BYTES_AN_ITEM * items + BYTES_A_LIST * min(config.blend.lists, events)
     held = BYTES_AN_EVENT * events + BYTES_A_VISITOR * visitors + BYTES_AN_ITEM * items
-    return FIXED_BYTES + held + max(graph, model)
+    held += BYTES_OF_CONTENT * items * has_content
+    return FIXED_BYTES + held + max(SORTING_BYTES_AN_EVENT * events, graph, model)
+
+
+def _has_content(items: Sequence[Item], config: TrainingConfig) -> bool:
+    """Whether a sample of the items has texts or vectors to be read."""
+    sample = list(items[:: len(items) // SAMPLED_OWNERS + 1])
+    named = config.text.attributes
+    fields = find_free_text([item.attributes for item in sample]) if named is None else named
+    return bool(fields) or any(item.vector for item in sample)
 
 
 def fit_in_memory(snapshot: Snapshot, config: TrainingConfig) -> tuple[Snapshot, str | None]:
@@ -63,7 +81,9 @@ def fit_in_memory(snapshot: Snapshot, config: TrainingConfig) -> tuple[Snapshot,
     events, free = snapshot.events, free_bytes()
     owner, item, item_ids = find_owners(events)[0] + 1, *id_codes(events, "item_id")
     counts = np.bincount(owner)
-    needed = needed_bytes(len(events), int((counts > 0).sum()), len(snapshot.items), config)
+    has_content = _has_content(snapshot.items, config)
+    need = functools.partial(needed_bytes, config=config, has_content=has_content)
+    needed = need(len(events), int((counts > 0).sum()), len(snapshot.items))
     logger.info("training needs about %.1f GB more, and %.1f GB are free", needed / 1e9, free / 1e9)
     if needed <= free:
         return snapshot, None
@@ -73,13 +93,13 @@ def fit_in_memory(snapshot: Snapshot, config: TrainingConfig) -> tuple[Snapshot,
         (counts <= visitor_limit(counts))[owner[by_time]]
     ]  # no crawler takes the room
     on_offer = {entry.item_id for entry in snapshot.items if entry.listed and entry.available}
-    if needed_bytes(0, 0, len(on_offer), config) - FIXED_BYTES > SHRINK * (free - FIXED_BYTES):
+    if need(0, 0, len(on_offer)) - FIXED_BYTES > SHRINK * (free - FIXED_BYTES):
         on_offer = set()
     is_extra = np.array([name not in on_offer for name in item_ids.to_pylist()] + [False])
     while True:
         visited = pd.unique(item[by_time])
         items = len(on_offer) + int(is_extra[visited].sum())
-        if needed_bytes(len(by_time), len(pd.unique(owner[by_time])), items, config) <= free:
+        if need(len(by_time), len(pd.unique(owner[by_time])), items) <= free:
             break
         if len(by_time) < FEWEST_EVENTS:
             raise UserError(
@@ -92,7 +112,7 @@ def fit_in_memory(snapshot: Snapshot, config: TrainingConfig) -> tuple[Snapshot,
     newest = dataclasses.replace(
         snapshot,
         events=events.take(np.sort(by_time)),
-        items=[entry for entry in snapshot.items if entry.item_id in kept],
+        items=ItemTable.of(entry for entry in snapshot.items if entry.item_id in kept),
     )
     left_out = (
         f"the whole log needs about {needed / 1e9:.1f} GB more memory, and {free / 1e9:.1f} GB are "
