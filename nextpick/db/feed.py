@@ -13,7 +13,7 @@ from nextpick.db.placements import ALL_ROWS, SAVED_ROWS, Placement
 from nextpick.db.reader import Reader
 from nextpick.records import Event, Item
 
-PAGE = 10_000
+PAGE = 1_000  # a loading model gives way to requests between pages
 SCANNED_AT_ONCE = 200_000
 EVENTS_AT_ONCE = 2_000
 # Past these, starting afresh beside the old state is better than making requests wait.
