@@ -2,12 +2,12 @@
 
 import functools
 import itertools
+import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -62,22 +62,25 @@ class ItemTable(Sequence[Item]):
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> "ItemTable":
-        return cls.of_rows((*item[:4], _json(item.attributes), *item[5:]) for item in items)
+        rows = ((*item[:4], json.dumps(dict(item.attributes)), *item[5:]) for item in items)
+        return cls.of_rows(rows, _attributes)
 
     @classmethod
-    def of_rows(cls, rows: Iterable[tuple[Any, ...]]) -> "ItemTable":
-        """Each has the fields of an `Item`, but its attributes as JSON."""
+    def of_rows(
+        cls, rows: Iterable[tuple[Any, ...]], decode: Callable[[memoryview], Attributes]
+    ) -> "ItemTable":
+        """Each has the fields of an `Item`, but its attributes as JSON, which `decode` reads."""
         pages, unread = [PLAIN.empty_table()], iter(rows)
         with spool(np.uint8) as texts, spool(np.uint8) as vectors:
             while page := list(itertools.islice(unread, AT_ONCE)):
-                ids, listed, available, groups, json, embeddings, times = zip(*page, strict=True)
+                ids, listed, available, groups, jsons, embeddings, times = zip(*page, strict=True)
                 flags = np.array([listed, available], bool)  # SQLite gives numbers
-                sizes = _pack(texts, map(str.encode, json)), _pack(vectors, embeddings)
+                sizes = _pack(texts, map(str.encode, jsons)), _pack(vectors, embeddings)
                 pages.append(pa.table([ids, *flags, groups, *sizes, times], schema=PLAIN))
             plain = [column.combine_chunks() for column in pa.concat_tables(pages).columns]
             item_ids, *both_flags, group_ids, text_sizes, vector_sizes, listed_at = plain
             is_listed, is_available = (each.to_numpy(zero_copy_only=False) for each in both_flags)
-            attributes = Packed(texts.array(), _bounds(text_sizes), orjson.loads)
+            attributes = Packed(texts.array(), _bounds(text_sizes), decode)
             own_vectors = Packed(vectors.array(), _bounds(vector_sizes), _vector)
         return cls(item_ids, is_listed, is_available, group_ids, attributes, own_vectors, listed_at)
 
@@ -116,8 +119,9 @@ def places_of(ids: pa.Array, among: pa.Array | Collection[str]) -> np.ndarray:
     return np.append(places.to_numpy(), np.int32(-1))
 
 
-def _json(attributes: Attributes) -> str:
-    return orjson.dumps(attributes, default=dict, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+def _attributes(data: memoryview) -> Attributes:
+    """Not with orjson, which `check-device` must do without."""
+    return json.loads(str(data, "utf-8"))
 
 
 def _pack(file: Spool, values: Iterable[bytes | None]) -> list[int]:

@@ -51,10 +51,8 @@ def number_products(visited: pa.Array, visits: np.ndarray, stored: ItemTable) ->
     # A parent, whose id is its variants' `group_id`, is the same product as they are.
     is_grouped = pc.fill_null(pc.not_equal(stored.group_ids, ""), False).to_numpy(False)
     is_grouped &= places_of(stored.group_ids, EMPTY_MARKS)[:-1] < 0
-    product_ids, parent = (
-        pc.if_else(is_grouped, stored.group_ids, stored.ids),
-        np.arange(len(stored)),
-    )
+    product_ids = pc.if_else(is_grouped, stored.group_ids, stored.ids)
+    parent = np.arange(len(stored))
     parent[is_grouped] = places_of(product_ids.filter(is_grouped), stored.ids)[:-1]
     chosen = pd.unique(np.append(places, np.flatnonzero(stored.listed & stored.available)))
     chosen = pd.unique(np.append(chosen, parent[chosen]))

@@ -66,7 +66,7 @@ def read_snapshot(database: Database) -> Snapshot:
             for writer in writers:
                 writer.close()
             users = reader.rows("SELECT user_id, attributes FROM users")
-            items = ItemTable.of_rows(feed.item_rows(reader))
+            items = ItemTable.of_rows(feed.item_rows(reader), orjson.loads)
         events = pa.table(list(map(_column, files)), SCHEMA.names)
     return Snapshot(head, events, items, {name: orjson.loads(text) for name, text in users})
 

@@ -212,9 +212,8 @@ class ReleaseGate:
         most = min(LISTS, max(SEARCHED_PRODUCTS // log.row_count, FEWEST_LISTS))
         requests = protocols.sample_visitors(log, requests, most, LISTS_A_VISITOR, self._rng)
         questions = Questions(log, requests, wanted, self._dataset.rules.repeats)
-        others = (
-            {"refit": (self._refit(), ~fitted.held_out)} if fitted.is_refitted else {}
-        ) | rivals
+        refit = {"refit": (self._refit(), ~fitted.held_out)} if fitted.is_refitted else {}
+        others = refit | rivals
         # One model at a time is in memory. The first finds how many lists there is time for.
         until = (now := time.monotonic()) + (deadline - now) / (1 + len(others))
         answers = self._ask("model", fitted.checkpoint, ~fitted.held_out, questions, until)
