@@ -21,9 +21,12 @@ FEWEST_LISTS = 100
 PLENTY = 7_000
 FOLDS = 5
 COPIES = 3  # each is judged by one fold, and learns the others
-LEAST_GAIN = 0.0002  # a smaller one is kept, but is not worth waiting for
+# More epochs must lower the mean loss by this, over the root of the number of visitors: what a few
+# people's lists teach in small steps is true of them and of their days, but hardly of others.
+LEAST_GAIN = 0.5
 BATCH = 128
-SETTLING = 1.5  # the last fit takes so many times the best epochs, since its rate falls
+# So small a network cannot learn this many visitors by heart, so it needs no trial.
+MANY_VISITORS, USUAL_EPOCHS = 2_000, 12
 # An epoch of a small log is too short to tell whether learning has stopped.
 ROUND_LISTS = 3_000
 LEAST_SPREAD = 0.05
@@ -60,6 +63,8 @@ def fit_blend(
         return prior._replace(direct=prior.direct * trust)
     seeing = ~examples.blind[lists]
     trainer = BlendTrainer(examples, lists, prior, config, seed)
+    if len(np.unique(examples.visitor[lists[seeing]])) >= MANY_VISITORS:
+        return trainer.fit(trust, min(USUAL_EPOCHS, config.epochs), deadline)
     if not 2 <= np.count_nonzero(seeing) < PROOF:
         return trainer.fit(trust, trainer.trial(trust, _part_way(deadline, 0.5)).epochs, deadline)
     low_trust = np.where(OF_MODELS, LOW_TRUST * trust, trust)
@@ -95,6 +100,7 @@ class BlendTrainer:
         figures = self._statistics(rng.permutation(lists))
         if len(seeing := lists[~examples.blind[lists]]):
             figures[:, OF_MODELS] = self._statistics(rng.permutation(seeing))[:, OF_MODELS]
+        self.visitors = len(np.unique(examples.visitor[seeing if len(seeing) >= PROOF else lists]))
         self.mean, self.spread, self.bounds = figures[0], figures[1].clip(LEAST_SPREAD), figures[2:]
 
     def trial(self, trust: np.ndarray, deadline: float) -> Trial:
@@ -103,7 +109,7 @@ class BlendTrainer:
         learner, optimizer = self._start(self.folds)
         average = copy.deepcopy(learner).requires_grad_(False)
         taught = self.lists if self.folds > 1 else self.lists[self.fold[self.lists] != 0]
-        best, stale, steps = Trial(0, self._validate(average, scale)), 0, 0
+        best, steps = Trial(0, self._validate(average, scale)), 0
         for epoch in tqdm(range(1, self.config.epochs + 1), "Blend", unit="epoch", disable=None):
             batches = _epoch(taught, rng)
             for batch in batches:
@@ -118,11 +124,10 @@ class BlendTrainer:
                     ):
                         mean.lerp_(latest, 1 / min(len(batches), 1 + steps / 5))
             losses = self._validate(average, scale)
-            now, before = np.nansum(losses), np.nansum(best.losses)
-            stale = 0 if now < (1 - LEAST_GAIN) * before else stale + 1
-            if now < before:
+            gains = (best.losses - losses)[np.isfinite(losses)]
+            if gains.sum() > len(gains) * LEAST_GAIN / math.sqrt(self.visitors):
                 best = Trial(epoch, losses)
-            if stale >= self.config.patience or time.monotonic() > deadline:
+            if epoch - best.epochs >= self.config.patience or time.monotonic() > deadline:
                 break
         return best
 
@@ -130,9 +135,7 @@ class BlendTrainer:
         """Learns from every list. The rate falls to zero by the last step, or by the deadline."""
         rng, scale = np.random.default_rng(self.seed), trust / self.spread
         (learner, optimizer), began = self._start(1), time.monotonic()
-        batches = [
-            each for _ in range(round(SETTLING * epochs)) for each in _epoch(self.lists, rng)
-        ]
+        batches = [each for _ in range(epochs) for each in _epoch(self.lists, rng)]
         for step, batch in enumerate(batches):
             spent = (time.monotonic() - began) / max(deadline - began, 1e-9)
             if (left := 1 - max(step / len(batches), spent)) <= 0:
