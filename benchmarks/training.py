@@ -51,7 +51,7 @@ def growth(events: int) -> None:
 @click.option("--time-limit", default=LARGEST.time_limit, show_default=True)
 @click.option("--keep", type=Path, help="Keep the imported shop here, and reuse it.")
 def largest(users: int, time_limit: int, keep: Path | None) -> None:
-    """Imports and trains 100 million events. It takes about 30 GB of disk."""
+    """Imports and trains 100 million events of 5 million visitors on 200,000 items."""
     click.echo("| command | seconds | CPU seconds | peak MB |\n|---" + "|--:" * 3 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         settings = Settings(keep or Path(scratch, "home"))
