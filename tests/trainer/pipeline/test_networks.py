@@ -10,6 +10,7 @@ from nextpick_trainer.models.mbccl.visitors import graph_visitors
 from nextpick_trainer.pipeline import warm_start
 from nextpick_trainer.pipeline.assembly import visitor_keys
 from nextpick_trainer.pipeline.fitting import WarmStart, fit_model
+from nextpick_trainer.pipeline.networks import Budget
 from tests.trainer.models.mbccl.logs import make_log
 
 
@@ -43,3 +44,11 @@ def test_a_bounded_graph_keeps_only_its_visitors_and_a_warm_start_finds_them(sim
     )
     warm = fit_model(dataset, config, "cpu", 0, start=WarmStart("", fitted.model, previous, None))
     assert np.array_equal(warm.model.arrays.taste.user_keys, taste.user_keys)
+
+
+def test_the_blend_gets_time_even_when_counting_has_used_up_the_limit(monkeypatch):
+    monkeypatch.setattr("nextpick_trainer.pipeline.networks.time.monotonic", lambda: 0.0)
+    budget = Budget(1_000)
+    budget.set_aside(2_000)
+    assert [budget.until("lists"), budget.until("blend")] == pytest.approx([30, 20])
+    assert budget.until("regru") < 0

@@ -26,6 +26,9 @@ WARM_STAGES = {"gru": 2, "mbccl": 1, "regru": 3, "rembccl": 1}
 STAGES_WITHOUT_REFIT = {"gru": 3, "mbccl": 2}
 # In a short time the blend gains most. It needs no more in a long one, so then its part shrinks.
 ENOUGH_SECONDS = {"lists": 45, "blend": 25, "again": 3}
+# Counting a large log can use up the limit. The blend still gets these shares of it: a model
+# without one can be worse than the visitor's own history.
+LEAST_SHARES = {"lists": 0.03, "blend": 0.02}
 
 
 class Budget:
@@ -33,13 +36,17 @@ class Budget:
 
     def __init__(self, deadline: float, stages: Mapping[str, int] = STAGES) -> None:
         self._deadline, self._left = deadline, dict[str, float](stages)
-        a_part = (deadline - time.monotonic()) / sum(stages.values())
+        self._seconds = deadline - time.monotonic()
+        a_part = self._seconds / sum(stages.values())
         for stage in stages.keys() & ENOUGH_SECONDS.keys() if 0 < a_part < math.inf else ():
             self._left[stage] = min(stages[stage], ENOUGH_SECONDS[stage] / a_part)
 
     def until(self, stage: str) -> float:
         now, total = time.monotonic(), sum(self._left.values())
-        return now + (self._deadline - now) * self._left.pop(stage) / total
+        seconds = (self._deadline - now) * self._left.pop(stage) / total
+        if stage in LEAST_SHARES:
+            seconds = max(seconds, min(LEAST_SHARES[stage] * self._seconds, ENOUGH_SECONDS[stage]))
+        return now + seconds
 
     def set_aside(self, seconds: float) -> None:
         self._deadline -= seconds
