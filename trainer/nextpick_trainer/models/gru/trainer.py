@@ -119,6 +119,8 @@ class GruTrainer:
 
     def refit(self, new: np.ndarray, deadline: float) -> None:
         """Brings the model up to date with the `new` events, which `fit` held out."""
+        if _has_passed(deadline):  # items that only those name must not get an untrained id
+            return
         training = self._training_events(np.ones(len(new), bool))
         active_share = self._active_share(new)
         covered = float(np.clip((1 + REFIT_REPLAY) * active_share, 1e-9, 1))
