@@ -10,6 +10,7 @@ import torch
 from nextpick.ranking import pipeline
 from nextpick.ranking.query import Query, Rerank
 from nextpick.ranking.scoring.blend import Blend
+from nextpick.ranking.scoring.features.table import FEATURES
 from nextpick.ranking.state import RankingState
 from nextpick.ranking.visitor.gru import LONGEST_WINDOW
 from nextpick.records import DAY, Event, Item, Rules
@@ -107,6 +108,7 @@ def test_one_seed_gives_one_model(walks, fitted):
 def test_with_no_time_left_the_counts_still_give_a_useful_model(walks):
     model = fit_model(walks[1], TrainingConfig(), "cpu", 0, deadline=time.monotonic()).model
     assert next_item_found(walks, model, 5) >= 0.9
+    assert model.arrays.blend.direct[FEATURES.index("gru")] == 0
 
 
 def test_the_index_is_tuned_until_lists_agree_with_exact_search(walks, fitted, monkeypatch):

@@ -67,7 +67,7 @@ def assemble(
         taste,
         find_neighbours(log, neighbours, earlier),
         find_baskets(log),
-        Blend.linear(PRIOR),
+        Blend.linear(PRIOR | {"gru": gru.trust * PRIOR["gru"]}),
         Blend.linear(PRIOR_AGAIN),
         content=content_tables(dataset, network.content),
         target_neighbours=find_target_neighbours(log, neighbours),

@@ -43,6 +43,7 @@ CATCH_UP_PASSES = 2
 CATCH_UP_RATE = 0.15
 # An item whose events are all new moves so many times faster: it has everything still to learn.
 NEWCOMER_RATE = 25
+FEWEST_STEPS = 100  # before them, the scores still follow the random start
 ROWS_AT_ONCE = 65_536
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ class GruTrainer:
         self.model = cast(NextItemModel, self.optimizer.mean)
         self.optimizer.row_rates = self.model.ids.new_full((log.row_count,), sizes.id_rate)
         self.learner.precision = training_precision(device)
-        self.steps = 0
+        self.steps, self._is_cut_short = 0, False
         self.best_epoch, self.held_out_share = 0, 0.0
 
     def fit(self, held_out: np.ndarray, deadline: float) -> None:
@@ -144,6 +145,11 @@ class GruTrainer:
         self.optimizer.row_rates = self.model.ids.new_tensor(1 + NEWCOMER_RATE * newness**2)
         self._revisit(training, new, self._active_share(new), CATCH_UP_PASSES, deadline)
 
+    @property
+    def trust(self) -> float:
+        """1, unless a time limit has left it so few steps that its scores mean little."""
+        return min(self.steps / FEWEST_STEPS, 1) if self._is_cut_short else 1
+
     def item_vectors(self) -> np.ndarray:
         """The vectors that are served: [rows, width]."""
         vectors = np.empty(tuple(self.model.ids.shape), np.float32)
@@ -197,6 +203,7 @@ class GruTrainer:
         plan = self.windows.plan(self.batch_events, self.rng, among, training.ends)
         for windows in distributed.in_step(plan):
             if _has_passed(deadline):
+                self._is_cut_short = True
                 break
             if windows and (batch := self.windows.batch(*windows, self.device)).wanted.any():
                 sample, log_weights = (
